@@ -1,0 +1,152 @@
+// catalog_topk on the CPU. Scores never leave the cache: each is compared with its row's k-th best
+// so far, and the few that pass are collected.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+
+#include "cpu/catalog.h"
+
+namespace daga {
+
+// Orders as (score, -item) does, so that a tie goes to the lower item.
+struct RankKey {
+  static uint64_t of(float score, Index item) {
+    const uint32_t bits = bit_cast<uint32_t>(score + 0.f);
+    return uint64_t(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~uint32_t(item);
+  }
+  static float score(uint64_t key) {
+    const uint32_t bits = key >> 32;
+    return bit_cast<float>(bits >> 31 ? bits & 0x7fffffffu : ~bits);
+  }
+  static Index item(uint64_t key) { return ~uint32_t(key); }
+};
+
+// Moves the k largest of n keys to the front, the smallest of them last. The partition has no
+// branch on the keys, which makes it several times quicker here than std::nth_element.
+inline void keep_largest(uint64_t* keys, Index n, Index k) {
+  for (int round = 0; n > 1; ++round) {
+    if (round == 32) return std::nth_element(keys, keys + k - 1, keys + n, std::greater<>());
+    std::swap(keys[n / 2], keys[n - 1]);
+    const uint64_t pivot = keys[n - 1];
+    Index above = 0;
+    for (Index i = 0; i < n - 1; ++i) {
+      const uint64_t key = keys[i];
+      keys[i] = keys[above];
+      keys[above] = key;
+      above += key > pivot;
+    }
+    std::swap(keys[above], keys[n - 1]);
+    if (above == k - 1) return;
+    if (above >= k)
+      n = above;
+    else
+      keys += above + 1, n -= above + 1, k -= above + 1;
+  }
+}
+
+// The best items of each row of a block, over some tiles.
+class Shortlists {
+ public:
+  Shortlists(Index rows, Index k)
+      : k_(k),
+        room_(2 * k + 16),
+        keys_(rows * room_),
+        sizes_(rows),
+        floors_(round_up(rows, kLanes), INFINITY) {
+    std::fill_n(floors_.begin(), rows, -INFINITY);
+  }
+
+  template <class C>
+  void scan(const C& c, const RowBlock<C>& block, Range tiles, int* fault) {
+    TileScorer<C> scorer(c);
+    for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+      scorer.move_to(tile);
+      for (Index p = 0; p < block.panels(); ++p) {
+        scorer.multiply(block, p);
+        block.listed(tile, p,
+                     [&](Index place, Index, float boost) { scorer.scores()[place] += boost; });
+        for (Index v = 0; v < block.vectors_in(p); ++v) {
+          const Index first = p * kPanel + v * kLanes;
+          const Vec floor = load(floors_.data() + first);
+          const unsigned real = (1u << smaller(block.rows.size() - first, kLanes)) - 1;
+          uint32_t passed[kTile];  // item << 16 | lanes
+          int count = 0;
+          scorer.each_score(v, [&](Index i, Vec s) {
+            const unsigned lanes = lanes_not_below(s, floor) & real;
+            passed[count] = i << 16 | lanes;
+            count += lanes != 0;
+          });
+          for (int n = 0; n < count; ++n)
+            for (unsigned lanes = passed[n] & 0xffff; lanes; lanes &= lanes - 1) {
+              const Index i = passed[n] >> 16, lane = __builtin_ctz(lanes);
+              const float score = scorer.scores()[i * kPanel + v * kLanes + lane];
+              if (score != score) report(fault, kNanScore);
+              offer(first + lane, RankKey::of(score, tile * kTile + i));
+            }
+        }
+      }
+    }
+  }
+
+  void absorb(const Shortlists& other, Index row) {
+    for (Index i = 0; i < other.sizes_[row]; ++i) offer(row, other.keys_[row * room_ + i]);
+  }
+
+  void write(Index row, float* scores, Index* items) {
+    uint64_t* keys = &keys_[row * room_];
+    const Index found = smaller(sizes_[row], k_);
+    if (sizes_[row] > k_) keep_largest(keys, sizes_[row], k_);
+    std::sort(keys, keys + found, std::greater<>());
+    for (Index i = 0; i < k_; ++i) {
+      scores[i] = i < found ? RankKey::score(keys[i]) : -INFINITY;
+      items[i] = i < found ? RankKey::item(keys[i]) : -1;
+    }
+  }
+
+ private:
+  DAGA_INLINE void offer(Index row, uint64_t key) {
+    uint64_t* keys = &keys_[row * room_];
+    keys[sizes_[row]++] = key;
+    if (sizes_[row] < room_) return;
+    keep_largest(keys, room_, k_);
+    sizes_[row] = k_;
+    floors_[row] = RankKey::score(keys[k_ - 1]);
+  }
+
+  Index k_, room_;
+  std::vector<uint64_t> keys_;
+  std::vector<Index> sizes_;
+  std::vector<float> floors_;
+};
+
+// Listed items get their boost, or without boosts are excluded.
+void catalog_topk(const Call& call, const void* x, const void* table, int table_dtype,
+                  const float* bias, Index rows, Index width, ItemLists listed, const float* boosts,
+                  Index k, float* scores, Index* items) {
+  with_catalog(call, x, table, table_dtype, bias, rows, listed.catalog, width, [&](auto c) {
+    using Block = RowBlock<decltype(c)>;
+    if (rows > (call.threads - 1) * kPanel) {  // enough rows to go round
+      const Index share = smaller(round_up(ceil_div(rows, call.threads), kPanel), kBlockRows);
+      return launch(call, ceil_div(rows, share), 1, rows * c.items, [&](Index b, Index) {
+        const Block block(c, {b * share, smaller((b + 1) * share, rows)}, listed, boosts);
+        Shortlists best(block.rows.size(), k);
+        best.scan(c, block, {0, c.tiles()}, call.fault);
+        for (Index row = block.rows.begin; row < block.rows.end; ++row)
+          best.write(row - block.rows.begin, scores + row * k, items + row * k);
+      });
+    }
+    const Block block(c, {0, rows}, listed, boosts);
+    const Index slabs = smaller(call.threads, c.tiles());
+    std::vector<Shortlists> best(slabs, Shortlists(rows, k));
+    launch(call, slabs, 1, rows * c.items * 16, [&](Index slab, Index) {
+      best[slab].scan(c, block, share_of(c.tiles(), slab, slabs), call.fault);
+    });
+    launch(call, rows, 1, rows * k * slabs * 16, [&](Index row, Index) {
+      for (Index slab = 1; slab < slabs; ++slab) best[0].absorb(best[slab], row);
+      best[0].write(row, scores + row * k, items + row * k);
+    });
+  });
+}
+
+}  // namespace daga

@@ -1,0 +1,35 @@
+#include "cpu/attention.h"
+#include "cpu/catalog_loss.h"
+#include "cpu/catalog_topk.h"
+#include "cpu/mlp.h"
+
+#include "shared/attention_entry.h"
+#include "shared/bind.h"
+#include "shared/discriminator.h"
+#include "shared/history.h"
+#include "shared/pool.h"
+
+// The modules that this CPU can run, slowest first.
+static pybind11::list instruction_sets() {
+  pybind11::list names;
+  names.append("baseline");
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return names;
+  names.append("avx2");
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
+    return names;
+  names.append("avx512");
+  if (__builtin_cpu_supports("avx512bf16")) names.append("avx512_bf16");
+#endif
+  return names;
+}
+
+PYBIND11_MODULE(MODULE_NAME, module) {
+  DAGA_BIND_SHARED(module);
+  DAGA_BIND(module, mlp);
+  DAGA_BIND(module, catalog_loss);
+  DAGA_BIND(module, catalog_topk);
+  module.def("instruction_sets", instruction_sets);
+  module.attr("CATALOG_TILE") = pybind11::make_tuple(daga::kTile, daga::kLanes);
+}

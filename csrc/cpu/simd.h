@@ -1,0 +1,175 @@
+// The widest float vector of the instruction set that this module is compiled for.
+#pragma once
+
+#include <utility>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "shared/bfloat16.h"
+
+namespace daga {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+typedef float Vec __attribute__((vector_size(kLanes * 4)));
+typedef uint32_t Bits __attribute__((vector_size(kLanes * 4)));
+typedef uint16_t Halves __attribute__((vector_size(kLanes * 2)));
+
+template <size_t... I>
+constexpr Bits lane_numbers(std::index_sequence<I...>) {
+  return Bits{I...};
+}
+constexpr Bits kLaneNumbers = lane_numbers(std::make_index_sequence<kLanes>{});
+
+DAGA_INLINE Vec splat(float x) { return x - Vec{}; }
+DAGA_INLINE Vec maximum(Vec a, Vec b) { return (a > b) | (a != a) ? a : b; }  // keeps NaN
+DAGA_INLINE Vec equal(Vec a, Vec b) { return a == b ? splat(1) : Vec{}; }
+DAGA_INLINE Vec first_lanes(Vec x, Index n) {
+  return kLaneNumbers < uint32_t(smaller(n, kLanes)) ? x : Vec{};
+}
+
+// Loads and stores touch the first min(n, kLanes) elements; the other lanes load as zero.
+#ifdef __AVX512F__
+DAGA_INLINE __mmask16 lane_mask(Index n) { return n >= kLanes ? 0xffff : (1u << n) - 1; }
+DAGA_INLINE Vec load(const float* p, Index n = kLanes) {
+  return _mm512_maskz_loadu_ps(lane_mask(n), p);
+}
+DAGA_INLINE void store(float* p, Vec x, Index n = kLanes) {
+  _mm512_mask_storeu_ps(p, lane_mask(n), x);
+}
+DAGA_INLINE Vec load(const BFloat16* p, Index n = kLanes) {
+  return Vec(Bits(_mm512_maskz_cvtepu16_epi32(0xffff, _mm256_maskz_loadu_epi16(lane_mask(n), p)))
+             << 16);
+}
+DAGA_INLINE void store(BFloat16* p, Vec x, Index n = kLanes) {
+#ifdef __AVX512BF16__
+  const auto halves = _mm512_cvtneps_pbh(x);
+#else
+  const auto halves = __builtin_convertvector(round_to_bfloat16(Bits(x)), Halves);
+#endif
+  _mm256_mask_storeu_epi16(p, lane_mask(n), __m256i(halves));
+}
+DAGA_INLINE unsigned lanes_not_below(Vec x, Vec limit) {
+  return _mm512_cmp_ps_mask(x, limit, _CMP_NLE_UQ);
+}
+#else
+template <class V, class T>
+DAGA_INLINE V read_lanes(const T* p, Index n) {
+  V x{};
+  if (n >= kLanes)
+    memcpy(&x, p, sizeof x);
+  else
+    memcpy(&x, p, n * sizeof(T));
+  return x;
+}
+template <class V, class T>
+DAGA_INLINE void write_lanes(T* p, V x, Index n) {
+  if (n >= kLanes)
+    memcpy(p, &x, sizeof x);
+  else
+    memcpy(p, &x, n * sizeof(T));
+}
+DAGA_INLINE Vec load(const float* p, Index n = kLanes) { return read_lanes<Vec>(p, n); }
+DAGA_INLINE void store(float* p, Vec x, Index n = kLanes) { write_lanes(p, x, n); }
+DAGA_INLINE Vec load(const BFloat16* p, Index n = kLanes) {
+  return Vec(__builtin_convertvector(read_lanes<Halves>(p, n), Bits) << 16);
+}
+DAGA_INLINE void store(BFloat16* p, Vec x, Index n = kLanes) {
+  write_lanes(p, __builtin_convertvector(round_to_bfloat16(Bits(x)), Halves), n);
+}
+DAGA_INLINE unsigned lanes_not_below(Vec x, Vec limit) {
+#ifdef __AVX2__
+  return _mm256_movemask_ps(_mm256_cmp_ps(x, limit, _CMP_NLE_UQ));
+#else
+  unsigned lanes = 0;
+  for (int i = 0; i < kLanes; ++i) lanes |= unsigned(!(x[i] <= limit[i])) << i;
+  return lanes;
+#endif
+}
+#endif
+
+// Lane i of the result is lane Pick::at(i) of a and b laid end to end.
+template <class Pick, size_t... I>
+DAGA_INLINE Vec shuffle(Vec a, Vec b, std::index_sequence<I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pick::at(I)...);
+#else
+  return __builtin_shuffle(a, b, Bits{Pick::at(I)...});
+#endif
+}
+template <class Pick>
+DAGA_INLINE Vec shuffle(Vec a, Vec b) {
+  return shuffle<Pick>(a, b, std::make_index_sequence<kLanes>{});
+}
+
+template <unsigned kStep>
+struct Across {
+  static constexpr unsigned at(unsigned i) { return i ^ kStep; }
+};
+
+template <unsigned kStep = kLanes / 2>
+DAGA_INLINE float sum(Vec x) {
+  if constexpr (kStep == 0)
+    return x[0];
+  else
+    return sum<kStep / 2>(x + shuffle<Across<kStep>>(x, x));
+}
+
+template <unsigned kStep, bool kUpper>
+struct SwapBlocks {
+  static constexpr unsigned at(unsigned i) {
+    return (i & kStep ? kLanes + i - kStep : i) + (kUpper ? kStep : 0);
+  }
+};
+
+template <unsigned kStep = kLanes / 2>
+DAGA_INLINE void transpose(Vec (&x)[kLanes]) {
+  DAGA_UNROLL
+  for (unsigned i = 0; i < kLanes; ++i) {
+    if (i & kStep) continue;
+    const Vec a = x[i], b = x[i | kStep];
+    x[i] = shuffle<SwapBlocks<kStep, false>>(a, b);
+    x[i | kStep] = shuffle<SwapBlocks<kStep, true>>(a, b);
+  }
+  if constexpr (kStep > 1) transpose<kStep / 2>(x);
+}
+
+// Splits exp(x) into power * (1 + returned), with power = 2^round(x / ln 2), for |x| <= 87.
+template <class V, class U>
+DAGA_INLINE V split_exp(V x, V& power) {
+  const float round = 12582912.f + 127;  // 1.5 * 2^23 rounds the sum; 127 is the exponent's bias
+  const V shifted = x * 1.44269504f + round, n = shifted - round;
+  power = bit_cast<V>(bit_cast<U>(shifted) << 23);
+  const V r = x - n * 0.693145752f - n * 1.42860677e-6f;  // ln 2 in two parts
+  const V tail = (((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
+  return tail * (r * r) + r;
+}
+
+// For x <= 87, which is all that a shifted softmax needs. NaN stays NaN.
+template <class V, class U>
+DAGA_INLINE V bounded_exp(V x) {
+  V power;
+  const V rest = split_exp<V, U>(x, power);
+  return x < -87.f ? V{} : rest * power + power;
+}
+DAGA_INLINE Vec exp_of(Vec x) { return bounded_exp<Vec, Bits>(x); }
+DAGA_INLINE float exp_of(float x) { return bounded_exp<float, uint32_t>(x); }
+
+// By way of expm1, which keeps the relative error small near zero.
+DAGA_INLINE Vec tanh_of(Vec x) {
+  x = x > 10.f ? splat(10) : x;
+  x = x < -10.f ? splat(-10) : x;
+  Vec power;
+  const Vec rest = split_exp<Vec, Bits>(x + x, power), expm1 = rest * power + (power - 1.f);
+  return expm1 / (expm1 + 2.f);
+}
+
+}  // namespace daga

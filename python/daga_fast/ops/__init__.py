@@ -1,0 +1,23 @@
+"""Fused, differentiable ops on packed groups. docs/api.md gives their shared contract."""
+
+from ._native import SlowPathWarning, check_errors, kernel_report
+from .attention import factor_attention
+from .catalog_loss import catalog_cross_entropy
+from .discriminator import discriminator_loss
+from .history import history_bag
+from .mlp import factor_mlp
+from .pool import group_pool
+from .topk import catalog_topk
+
+__all__ = [
+    "SlowPathWarning",
+    "catalog_cross_entropy",
+    "catalog_topk",
+    "check_errors",
+    "discriminator_loss",
+    "factor_attention",
+    "factor_mlp",
+    "group_pool",
+    "history_bag",
+    "kernel_report",
+]

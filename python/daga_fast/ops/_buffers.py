@@ -1,0 +1,64 @@
+"""Output buffers whose memory is used again.
+
+The C allocator hands large blocks back to the system, and touching fresh pages then costs more
+than the kernels that fill them. Large CPU outputs therefore borrow a block from a small pool; it
+returns there when the last tensor on it dies.
+"""
+
+import math
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SMALLEST_BYTES = 512 << 10
+IDLE_BYTES = 256 << 20
+
+_idle: list[np.ndarray] = []  # oldest first
+_lock = Lock()
+# Finalisers can run inside the lock, so they only append here.
+_returned: deque[np.ndarray] = deque()
+
+
+def _shelve() -> None:
+    while _returned:
+        _idle.append(_returned.popleft())
+    total = sum(map(len, _idle))
+    while total > IDLE_BYTES:
+        total -= len(_idle.pop(0))
+
+
+def _give_back(block: np.ndarray) -> None:
+    _returned.append(block)
+    if _lock.acquire(blocking=False):
+        try:
+            _shelve()
+        finally:
+            _lock.release()
+
+
+def _borrow(size: int) -> np.ndarray:
+    with _lock:
+        for i in range(len(_idle) - 1, -1, -1):
+            if size <= len(_idle[i]) <= size * 1.5:
+                return _idle.pop(i)
+    spare = np.empty(size + size // 8 + 64, np.uint8)  # room for a slightly larger batch
+    return spare[-spare.ctypes.data % 64 :]
+
+
+def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+    """`like.new_empty`, from the pool where that pays."""
+    dtype = dtype or like.dtype
+    if like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):  # not a tracing stand-in
+        size = math.prod(shape) * dtype.itemsize
+        if SMALLEST_BYTES <= size <= IDLE_BYTES // 2:
+            block = _borrow(size)
+            lease = block[:size]
+            weakref.finalize(lease, _give_back, block).atexit = False
+            storage = torch.from_numpy(lease).untyped_storage()
+            return like.new_empty(0, dtype=dtype).set_(storage, 0, shape)
+    return like.new_empty(shape, dtype=dtype)

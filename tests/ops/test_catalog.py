@@ -1,0 +1,106 @@
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from daga_fast.ops import _catalog, catalog_cross_entropy, catalog_loss, catalog_topk, topk
+
+from .helpers import assert_accurate, assert_faults, item_lists, moved
+
+
+def operands(rows, items, width, scale=1.0):
+    return [torch.randn(rows, width) * scale, torch.randn(items, width) / 3, torch.randn(items)]
+
+
+def check_loss(target, dtype, floats, *lists, **options):
+    functions = catalog_cross_entropy, catalog_loss.reference
+    assert_accurate(target, dtype, *functions, floats, *lists, **options)
+
+
+@pytest.fixture
+def little_scratch(monkeypatch):
+    monkeypatch.setattr(_catalog, "SCRATCH_BYTES", 0)
+    monkeypatch.setattr(pytest.importorskip("daga_fast.kernels.catalog"), "SCRATCH_BYTES", 0)
+
+
+@pytest.mark.parametrize("shape", [(37, 301, 48), (1, 1, 1), (3, 97, 7), (70, 193, 33), (0, 9, 4)])
+def test_loss_matches_float64(target, dtype, shape):
+    sizes = [(0, 1, 2, 33)[(r + 1) % 4] for r in range(shape[0])]
+    check_loss(target, dtype, operands(*shape), *item_lists(sizes, shape[1]))
+
+
+@pytest.mark.usefixtures("little_scratch")
+def test_loss_with_recomputed_logits(target, dtype):
+    check_loss(target, dtype, operands(21, 300, 9), *item_lists([3] * 21, 300))
+
+
+def test_loss_over_several_blocks_of_rows(target, monkeypatch):
+    kernels = pytest.importorskip("daga_fast.kernels.catalog_loss")
+    monkeypatch.setattr(kernels, "chunks", lambda *_: (16, 128))
+    rows = 40 if target.gpu else 1100
+    check_loss(target, torch.float32, operands(rows, 200, 5), torch.randint(200, (rows,)))
+
+
+def test_loss_with_extreme_logits(target):
+    check_loss(target, torch.float32, operands(9, 200, 8, 3000), *item_lists([2] * 9, 200))
+
+
+def test_loss_with_selected_lists_and_no_bias(target):
+    def without_bias(function):
+        return lambda x, weight, *lists, rows: function(x, weight, None, *lists, rows=rows)
+
+    functions = map(without_bias, (catalog_cross_entropy, catalog_loss.reference))
+    floats, lists = operands(4, 50, 8)[:2], item_lists([2000, 0, 3], 50)
+    rows = torch.tensor([2, -1, 0, 2])
+    assert_accurate(target, torch.float32, *functions, floats, *lists, rows=rows)
+
+
+def test_a_float32_table_serves_half_precision_rows(target):
+    x, weight, bias = (t.to(target.half).float().to(target.device) for t in operands(20, 99, 16))
+    labels = torch.randint(99, (20,), device=target.device)
+    weight.requires_grad_()
+    ours = catalog_cross_entropy(x.to(target.half), weight, bias, labels)
+    plain = cross_entropy(x @ weight.T + bias, labels, reduction="none")
+    torch.testing.assert_close(ours, plain)
+    got, want = (torch.autograd.grad(loss.sum(), weight)[0] for loss in (ours, plain))
+    torch.testing.assert_close(got, want, atol=0.03, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rows", "items", "k"), [(1, 700, 5), (3, 40, 50), (20, 300, 1), (150, 200, 20), (0, 9, 2)]
+)
+@pytest.mark.usefixtures("little_scratch")
+def test_topk_is_exact_with_ties_and_exclusions(target, dtype, rows, items, k):
+    rows = min(rows, 24) if target.name == "gpu-on-host" else rows
+    # Small integers: every dtype computes the same scores, and many of them tie.
+    x, weight, bias = ((t * 2).round() for t in operands(rows, items, 9))
+    bias[::7] = -torch.inf
+    args = [weight, bias, k, *item_lists([(0, 30, 2)[r % 3] for r in range(rows)], items)]
+    scores, found = catalog_topk(
+        x.to(target.device, dtype), *(moved(a, target.device) for a in args)
+    )
+    want_scores, want = topk.reference(x, *args)
+    assert found.cpu().equal(want)
+    assert scores.cpu().equal(want_scores)
+
+
+def test_topk_with_boosts(target):
+    lists, boosts = item_lists([40, 0, 9], 200), torch.randint(-20, 20, (49,)).float()
+    args = [*((t * 2).round() for t in operands(3, 200, 4)), 10, *lists]
+    got = catalog_topk(*(moved(a, target.device) for a in args), boosts=boosts.to(target.device))
+    torch.testing.assert_close(got, topk.reference(*args, boosts=boosts), check_device=False)
+
+
+def test_topk_of_rising_scores(target):
+    weight = torch.arange(3000.0, device=target.device)[:, None]
+    assert catalog_topk(weight[1:2], weight, None, 3)[1].tolist() == [[2999, 2998, 2997]]
+
+
+def test_topk_scores_have_gradients(target):
+    ours, plain = (lambda *args, f=f: f(*args)[0] for f in (catalog_topk, topk.reference))
+    assert_accurate(target, torch.float32, ours, plain, operands(5, 90, 8), 4)
+
+
+def test_a_nan_score_is_an_error(target):
+    x, weight, bias = (t.to(target.device) for t in operands(2, 300, 4))
+    weight[250] = torch.nan
+    assert_faults("NaN", lambda: catalog_topk(x, weight, bias, 3))

@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from daga_fast.ops import factor_mlp, mlp
+
+from .helpers import assert_accurate
+
+
+def operands(rows, factors, width, hidden, out, scale=1.0):
+    return [
+        torch.randn(rows, factors, width) * scale,
+        torch.randn(factors, width, hidden) / width**0.5,
+        torch.randn(factors, hidden) * min(scale, 1),
+        torch.randn(factors, hidden, out) / hidden**0.5,
+        torch.randn(factors, out) * min(scale, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    "shape", [(70, 8, 24, 24, 96), (1, 1, 1, 1, 1), (203, 2, 7, 19, 33), (0, 2, 4, 4, 4)]
+)
+def test_matches_float64(target, dtype, shape):
+    assert_accurate(target, dtype, factor_mlp, mlp.reference, operands(*shape))
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_tanh_is_accurate_near_zero_and_far_out(target, scale):
+    assert_accurate(
+        target, torch.float32, factor_mlp, mlp.reference, operands(9, 2, 1, 5, 5, scale)
+    )
+
+
+def test_a_gpu_program_sums_over_several_blocks_of_rows(target, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("daga_fast.kernels.mlp"), "shares", lambda *_: 2)
+    assert_accurate(target, torch.float32, factor_mlp, mlp.reference, operands(150, 2, 8, 8, 40))
