@@ -10,6 +10,8 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+set(host_options -Wall -Wextra -fno-math-errno -fno-strict-aliasing)
+
 function(add_kernel_module name source backend)
   pybind11_add_module(${name} NO_EXTRAS ${source})
   target_include_directories(${name} PRIVATE csrc csrc/${backend})
@@ -20,7 +22,7 @@ endfunction()
 # One module per instruction set. Python imports the best one that the CPU runs.
 function(add_cpu_module isa)
   add_kernel_module(_cpu_${isa} csrc/cpu/module.cpp cpu)
-  target_compile_options(_cpu_${isa} PRIVATE -Wall -Wextra -fno-math-errno -fno-strict-aliasing ${ARGN})
+  target_compile_options(_cpu_${isa} PRIVATE ${host_options} ${ARGN})
   target_link_libraries(_cpu_${isa} PRIVATE OpenMP::OpenMP_CXX)
 endfunction()
 
@@ -43,6 +45,10 @@ elseif(DAGA_FAST_CUDA)
     "results, but slowly. To get them, install the CUDA toolkit "
     "(https://developer.nvidia.com/cuda-downloads), put nvcc on PATH and reinstall daga_fast.")
 endif()
+
+add_kernel_module(_evidence csrc/evidence/module.cpp cpu)
+target_compile_options(_evidence PRIVATE ${host_options})
+target_link_libraries(_evidence PRIVATE OpenMP::OpenMP_CXX)
 
 add_cpu_module(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

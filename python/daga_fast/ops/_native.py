@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import warnings
+from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from types import ModuleType
@@ -140,7 +141,11 @@ def on_device(tensor: Tensor) -> AbstractContextManager:
     return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
 
 
+slow_calls: Counter[str] = Counter()  # by op
+
+
 def warn_slow(op: str, reason: str) -> bool:
+    slow_calls[op] += 1
     warnings.warn(f"{op} runs on plain PyTorch: {reason}", SlowPathWarning, stacklevel=2)
     return True
 

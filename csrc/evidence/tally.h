@@ -1,0 +1,62 @@
+// Sums over a few of many ids, at a cost that follows the few.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "shared/select.h"
+
+namespace daga {
+
+class Tally {
+ public:
+  // Forgets every sum. Only growing `ids` costs time in proportion to it.
+  void reset(Index ids) {
+    for (Index i = 0; i < count_; ++i) sums_[touched_[i]] = 0;
+    count_ = 0;
+    if (Index(sums_.size()) < ids) sums_.resize(ids), touched_.resize(ids + 1);
+  }
+
+  // Adds `amount`, which must be positive, to each of the ids.
+  void add(const Index* ids, Index n, float amount) {
+    float* sums = sums_.data();
+    int32_t* next = touched_.data() + count_;
+    for (Index i = 0; i < n; ++i) {
+      const float before = sums[ids[i]];
+      *next = int32_t(ids[i]);
+      next += bit_cast<uint32_t>(before) == 0;
+      sums[ids[i]] = before + amount;
+    }
+    count_ = next - touched_.data();
+  }
+
+  float operator[](Index id) const { return sums_[id]; }
+
+  template <class F>
+  void each(F f) const {
+    for (Index i = 0; i < count_; ++i) f(touched_[i]);
+  }
+
+  // The RankKeys of the `limit` ids with the highest positive `score(id, sum)`, in no order.
+  template <class Score>
+  const std::vector<uint64_t>& best(Index limit, Score score) {
+    keys_.resize(count_);
+    Index n = 0;
+    for (Index i = 0; i < count_; ++i) {
+      const float value = score(touched_[i], sums_[touched_[i]]);
+      keys_[n] = RankKey::of(value, touched_[i]);
+      n += value > 0;
+    }
+    if (n > limit && limit > 0) keep_largest(keys_.data(), n, limit);
+    keys_.resize(smaller(n, limit));
+    return keys_;
+  }
+
+ private:
+  std::vector<float> sums_;
+  std::vector<int32_t> touched_;
+  std::vector<uint64_t> keys_;
+  Index count_ = 0;
+};
+
+}  // namespace daga

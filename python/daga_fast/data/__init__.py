@@ -1,0 +1,8 @@
+"""Reading, joining and splitting data, and the sparse views of it that the models use."""
+
+from .dataset import DataOptions, Dataset
+from .index import Groups, Index
+from .lists import Lists
+from .load import Source, load
+
+__all__ = ["DataOptions", "Dataset", "Groups", "Index", "Lists", "Source", "load"]

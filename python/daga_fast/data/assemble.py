@@ -1,0 +1,195 @@
+"""Joins tables of text into one `Dataset` of numbers."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InputError
+from .dataset import EVENT_TABLES, DataOptions, Dataset, events
+from .ids import Ids, sample
+from .lists import Lists
+from .table import Table, key
+from .times import read_times
+
+# The columns that each table of our own layout must have.
+LAYOUT = {
+    "members": ("group", "user"),
+    "user_items": ("user", "item"),
+    "group_items": ("group", "item"),
+    "user_ratings": ("user", "item", "rating"),
+    "group_ratings": ("group", "item", "rating"),
+    "items": ("item",),
+    "eligible": ("item",),
+}
+MAX_IDS = 20_000_000  # of each kind
+MAX_ROWS = 200_000_000  # in each table
+_SPLIT_NAMES = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "test": 2}
+NO_SPLIT = -1
+
+Codes = dict[str, np.ndarray]  # by table
+
+
+def assemble(
+    tables: Mapping[str, Table], options: DataOptions, known: Dataset | None = None
+) -> Dataset:
+    """Events without a `split` column get NO_SPLIT. With `known`, its numbers stay as they are and
+    new ids follow them."""
+    for table in tables.values():
+        if len(table) > MAX_ROWS:
+            raise InputError(f"{table.name} has {len(table):,} rows; the limit is {MAX_ROWS:,}")
+    notes: list[str] = []
+    users, user_codes = _number("user", tables, known and known.users)
+    items, item_codes = _number("item", tables, known and known.items)
+    groups, group_codes = _number("group", tables, known and known.groups)
+    nobody = np.zeros(0, np.int32)
+    pairs = group_codes.get("members", nobody), user_codes.get("members", nobody)
+    members = Lists.of_pairs(*pairs, (len(groups), len(users))).with_values(None)
+
+    rated = [tables[name] for name in ("group_ratings", "user_ratings") if name in tables]
+    criteria = list(options.criteria or []) if rated else []
+    contexts = {
+        name: _context_values(name, rated, known) for name in options.contexts or [] if rated
+    }
+    frames, kinds = dict.fromkeys(EVENT_TABLES, events()), set()
+    for name in filter(tables.__contains__, EVENT_TABLES):
+        table, by_group = tables[name], name.startswith("group")
+        owners = (group_codes if by_group else user_codes)[name]
+        frame = events(owners, item_codes[name], _splits(table) if by_group else 0)
+        if name.endswith("ratings"):
+            frame["rating"] = table.numbers("rating").astype(np.float32)
+            frames[name] = frame.assign(**rating_fields(table, criteria, contexts, by_group))
+            continue
+        if "time" in table and len(table):
+            times = read_times(table, "time", options.time_format)
+            frame["time"] = times.seconds
+            kinds.add(times.dates)
+        if "booking" in table:
+            frame["booking"] = _fingerprints(table.text("booking"))
+        frames[name] = without_repeats(frame)
+        if dropped := len(frame) - len(frames[name]):
+            notes.append(f"{table.name}: {dropped:,} rows repeat another's time or booking")
+    if len(kinds) > 1:
+        raise InputError("one of user_items and group_items has dates, the other plain numbers")
+    return Dataset(
+        users,
+        items,
+        groups,
+        members,
+        **frames,
+        criteria=criteria,
+        contexts=contexts,
+        eligible=_eligible(tables.get("eligible"), item_codes.get("eligible"), list(contexts)),
+        item_columns=_item_columns(tables.get("items"), item_codes.get("items"), len(items)),
+        dates=True in kinds,
+        notes=notes,
+    )
+
+
+def without_repeats(frame: pd.DataFrame) -> pd.DataFrame:
+    """A repeated interaction is another visit, unless its time or its booking matches too."""
+    repeat = np.zeros(len(frame), bool)
+    if "time" in frame:
+        repeat |= frame.duplicated(["owner", "item", "time"]).to_numpy()
+    if "booking" in frame:
+        repeat |= (
+            frame.duplicated(["owner", "item", "booking"]) & (frame["booking"] != 0)
+        ).to_numpy()
+    return frame[~repeat].reset_index(drop=True) if repeat.any() else frame
+
+
+def rating_fields(
+    table: Table, criteria: list[str], contexts: dict[str, list[str]], required: bool
+) -> dict[str, np.ndarray]:
+    """The criteria and contexts of each row. Unless `required`, a column may be absent."""
+    fields = {}
+    for i, name in enumerate(criteria):
+        given = required or name in table
+        values = table.numbers(name, optional=True) if given else np.full(len(table), np.nan)
+        fields[f"criterion{i}"] = values.astype(np.float32)
+    for i, (name, known) in enumerate(contexts.items()):
+        given = required or name in table
+        codes = Ids(known).codes(table.text(name)) if given else np.full(len(table), -1, np.int32)
+        fields[f"context{i}"] = codes
+    return fields
+
+
+def _number(kind: str, tables: Mapping[str, Table], known: Ids | None) -> tuple[Ids, Codes]:
+    columns = {name: t.ids(kind) for name, t in tables.items() if kind in LAYOUT[name]}
+    distinct = {name: pc.unique(cells) for name, cells in columns.items() if len(cells)}
+
+    def all_floats(names: pa.Array) -> bool:
+        return bool(pc.all(pc.match_substring_regex(names, r"^-?\d+\.0$")).as_py())
+
+    floats = [name for name, names in distinct.items() if all_floats(names)]
+    if len(floats) < len(distinct) or (known and not all_floats(known.array)):
+        for name in floats:
+            columns[name] = pc.utf8_slice_codeunits(columns[name], 0, -2)
+            distinct[name] = pc.unique(columns[name])
+    for first, second in itertools.combinations(distinct, 2):
+        unrelated = (first[-5:], second[-5:]) == ("items", "tings")  # interactions and ratings
+        if (
+            known is None
+            and not unrelated
+            and not pc.any(pc.is_in(distinct[first], distinct[second])).as_py()
+        ):
+            raise InputError(
+                f"{tables[first].name} and {tables[second].name} share no {kind} id: one has "
+                f"{sample(distinct[first])}, the other {sample(distinct[second])}"
+            )
+    ids = Ids.of_columns(distinct.values())
+    ids = ids if known is None else known.extended(ids.array)
+    if len(ids) > MAX_IDS:
+        raise InputError(f"there are {len(ids):,} {kind}s; the limit is {MAX_IDS:,}")
+    return ids, {name: ids.codes(cells) for name, cells in columns.items()}
+
+
+def _splits(table: Table) -> np.ndarray | int:
+    if "split" not in table:
+        return NO_SPLIT
+    codes = Ids(list(_SPLIT_NAMES)).codes(pc.utf8_lower(table.text("split")))
+    table.check(codes < 0, "split", "is not train, validation or test")
+    return np.array(list(_SPLIT_NAMES.values()))[codes]
+
+
+def _fingerprints(cells: pa.ChunkedArray) -> np.ndarray:
+    """A 64-bit hash of each cell; 0 for an empty one."""
+    hashes = pd.util.hash_array(cells.to_numpy()).view(np.int64)
+    return np.where(np.asarray(pc.equal(cells, "")), 0, hashes)
+
+
+def _context_values(name: str, tables: list[Table], known: Dataset | None) -> list[str]:
+    before = known.contexts.get(name, []) if known else []
+    found = Ids.of_columns(table.text(name) for table in tables if name in table).names
+    return [*before, *sorted(set(found) - {"", *before})]
+
+
+def _eligible(table: Table | None, items: np.ndarray | None, contexts: list[str]) -> dict:
+    if table is None or items is None or not contexts:
+        return {}
+    named = [name for name in contexts if name in table]
+    if not named:
+        raise InputError(
+            f"{table.name} needs a column for one of the contexts {sample(contexts, 9)}"
+        )
+    rules = {}
+    for name in named:
+        by_value = pd.Series(items).groupby(table.text(name).to_numpy())
+        rules[name] = {value: sorted(set(codes.tolist())) for value, codes in by_value if value}
+    return rules
+
+
+def _item_columns(
+    table: Table | None, items: np.ndarray | None, count: int
+) -> dict[str, list[str]]:
+    if table is None or items is None:
+        return {}
+    own = {"", "item", key(table.renames.get("item", "item"))}
+    names = [name for name in table.data.column_names if key(name) not in own]
+    cells = pd.DataFrame({key(name): table.text(name).to_numpy() for name in names}, index=items)
+    differs = cells.index.duplicated() & ~cells.reset_index().duplicated().to_numpy()
+    table.check(differs, "item", "stands twice, with different details")
+    return cells[~cells.index.duplicated()].reindex(range(count), fill_value="").to_dict("list")

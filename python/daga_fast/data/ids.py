@@ -1,0 +1,52 @@
+"""The users' own ids, and the numbers that stand for them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Ids:
+    def __init__(self, names: Iterable[str] | pa.Array = ()) -> None:
+        self.array = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
+
+    @classmethod
+    def of_columns(cls, columns: Iterable[pa.ChunkedArray]) -> Self:
+        """Sorted, so that the order of rows in a file changes nothing."""
+        distinct = pa.chunked_array([pc.unique(column) for column in columns], pa.string())
+        return cls(pc.unique(distinct).sort())
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        return self.array.to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def lookup(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.names)}
+
+    def codes(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """-1 for an unknown id."""
+        return pc.index_in(names, self.array).fill_null(-1).to_numpy().copy()
+
+    def extended(self, names: pa.Array) -> "Ids":
+        """With the unknown ones of the distinct `names` at the end."""
+        return Ids(pa.concat_arrays([self.array, names.filter(self.codes(names) < 0)]))
+
+
+def text(value: object) -> str:
+    """An id as a caller gave it."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    return str(value).strip()
+
+
+def sample(names: Iterable[object], count: int = 3) -> str:
+    """The first few, quoted, for a message."""
+    first = [repr(str(name)) for name, _ in zip(names, range(count + 1), strict=False)]
+    return ", ".join(first[:count]) + (", ..." if len(first) > count else "")

@@ -1,0 +1,116 @@
+"""Holds events out: for validation and test, and again within training for the evidence model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .assemble import NO_SPLIT
+from .dataset import TEST, TRAIN, VALIDATION, DataOptions, Dataset
+
+PERSISTENT_VISITS = 3  # the median visits of a group from which groups count as persistent
+
+
+def split(data: Dataset, options: DataOptions) -> Dataset:
+    """Obeys a given split unless `options.split` asks for another."""
+    rng = np.random.default_rng(options.split_seed)
+    ratings, visits = data.group_ratings, data.group_items
+    if (ratings["split"] == NO_SPLIT).any():
+        ratings = ratings.assign(split=_at_random(len(ratings), options.held_out, rng))
+    data = replace(data, group_ratings=ratings)
+    if visits.empty:
+        return data
+    if options.split == "auto" and (visits["split"] != NO_SPLIT).all():
+        return _as_given(data, options, rng)
+    holdout = options.split
+    if holdout == "time" and not data.timed:
+        raise InputError("a split by time needs a time column in group_items")
+    if holdout == "auto":
+        persist = visits["owner"].value_counts().median() >= PERSISTENT_VISITS
+        spread = data.timed and len(np.unique(_by_time(visits["time"], options.held_out))) > 1
+        holdout = "time" if spread else "event" if persist else "group"
+    if holdout == "time":
+        splits = _by_time(visits["time"], options.held_out)
+    elif holdout == "group":
+        groups, which = np.unique(visits["owner"], return_inverse=True)
+        splits = _at_random(len(groups), options.held_out, rng)[which]
+    else:
+        splits = _at_random(len(visits), options.held_out, rng)
+    resplit = replace(
+        data, group_items=visits.assign(split=splits), holdout=holdout, negatives=None
+    )
+    return _histories_follow(resplit)
+
+
+def _as_given(data: Dataset, options: DataOptions, rng: np.random.Generator) -> Dataset:
+    visits = data.group_items
+    train, held = visits[visits["split"] == TRAIN], visits[visits["split"] > TRAIN]
+    if train.empty:
+        raise InputError("no group visit is marked train")
+    if data.timed and len(held) and train["time"].max() <= held["time"].min():
+        holdout = "time"
+    else:
+        holdout = "event" if held["owner"].isin(train["owner"]).mean() > 0.5 else "group"
+    data = replace(data, holdout=holdout)
+    if not (visits["split"] == VALIDATION).any():
+        share = options.held_out[0]
+        if holdout == "time":
+            carved = _by_time(train["time"], [share, 0]) > TRAIN
+        else:
+            carved = _hide(train["owner"].to_numpy(), holdout == "group", share, rng)
+        splits = visits["split"].copy()
+        splits[train.index[carved]] = VALIDATION
+        data = replace(data, group_items=visits.assign(split=splits), carved=True)
+    return _histories_follow(data)
+
+
+def _at_random(count: int, held_out: list[float], rng: np.random.Generator) -> np.ndarray:
+    splits = np.empty(count, np.int8)
+    ends = [int(round(share, 9) * count) for share in (1 - sum(held_out), 1 - held_out[1])]
+    splits[rng.permutation(count)] = np.searchsorted(np.maximum(ends, 1), np.arange(count), "right")
+    return splits
+
+
+def _by_time(times: pd.Series, held_out: list[float]) -> np.ndarray:
+    """Events at one time stay together."""
+    cuts = np.quantile(times, [1 - sum(held_out), 1 - held_out[1]], method="lower")
+    return np.searchsorted(cuts, times, "left").astype(np.int8)
+
+
+def _histories_follow(data: Dataset) -> Dataset:
+    """Under a split by time, what members did after a cut-off is held out too."""
+    own, visits = data.user_items, data.group_items
+    if data.holdout != "time" or "time" not in own:
+        return data
+    splits = np.zeros(len(own), np.int8)
+    for later in (VALIDATION, TEST):
+        splits[own["time"] >= visits["time"][visits["split"] >= later].min()] = later
+    return replace(data, user_items=own.assign(split=splits))
+
+
+def _hide(groups: np.ndarray, whole: bool, share: float, rng: np.random.Generator) -> np.ndarray:
+    if whole:
+        return (rng.random(groups.max() + 1) < share)[groups]
+    return rng.random(len(groups)) < share
+
+
+def rehearse(train: Dataset, rng: np.random.Generator) -> tuple[Dataset, pd.DataFrame]:
+    """Holds out some training visits the way that the real ones were: (the rest, those visits).
+
+    Evidence for them from the rest looks as it will when serving, and cannot contain them.
+    """
+    visits, own = train.group_items, train.user_items
+    if train.holdout == "time":
+        start = rng.uniform(0.5, 0.95)
+        begin, end = np.quantile(visits["time"], [start, min(start + 0.1, 1)], method="higher")
+        if "time" in own:
+            train = replace(train, user_items=own[own["time"] < begin])
+        earlier = visits["time"] < begin
+        return replace(train, group_items=visits[earlier]), visits[
+            ~earlier & (visits["time"] <= end)
+        ]
+    # Mostly as the data was split, and partly the other way: one model serves both kinds of group.
+    groups, whole = visits["owner"].to_numpy(), train.holdout == "group"
+    hidden = _hide(groups, whole, 0.1, rng) | _hide(groups, not whole, 0.01, rng)
+    return replace(train, group_items=visits[~hidden]), visits[hidden]

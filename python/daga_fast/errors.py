@@ -1,0 +1,9 @@
+"""The errors that a user can mend."""
+
+
+class InputError(ValueError):
+    """Data, settings or a model folder that cannot be used. The message names the cause."""
+
+
+class DivergedError(RuntimeError):
+    """The training loss stopped being a number."""

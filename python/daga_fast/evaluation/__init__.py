@@ -1,0 +1,1 @@
+"""Metrics on held-out events, and the reports made of them."""

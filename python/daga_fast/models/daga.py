@@ -1,0 +1,172 @@
+"""The DAGA network."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import ops
+from ..errors import InputError
+from ..nn import FactorAttention, FactorMLP
+from ..ops._define import autocast
+from ..ops.pool import MODES
+
+
+@dataclass(frozen=True)
+class DagaSettings:
+    """The `daga` preset. docs/models.md describes each setting."""
+
+    width: int = 192
+    factors: int = 8
+    heads: int = 4
+    layers: int = 2
+    aggregator: str = "attention"
+    residual: bool = True
+    shared_items: bool = True
+    input_dropout: float = 0.4
+    dropout: float = 0.2
+    negatives: int = 5
+    mi_weight: float = 1.0
+    batch_size: int = 256
+    learning_rate: float = 2e-3
+    pretrain_epochs: int = 30
+    finetune_epochs: int = 0
+    epochs: int = 30
+    patience: int = 3
+    max_steps: int = 0
+    precision: str = "auto"
+    sampled_items: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.width, self.factors, self.heads, self.batch_size) < 1:
+            raise InputError("width, factors, heads and batch_size must be at least 1")
+        if self.width % self.factors:
+            raise InputError(f"width {self.width} is not divisible by factors {self.factors}")
+        if not 1 <= self.layers <= 3:
+            raise InputError(f"layers must be 1, 2 or 3, not {self.layers}")
+        if self.aggregator not in MODES:
+            raise InputError(f"aggregator must be one of {', '.join(MODES)}")
+        if self.precision not in ("auto", "float32", "bfloat16"):
+            raise InputError("precision must be auto, float32 or bfloat16")
+        if max(self.dropout, self.input_dropout) >= 1:
+            raise InputError("dropout and input_dropout must be below 1")
+
+
+PAPER: dict[str, Any] = {
+    "residual": False,
+    "shared_items": False,
+    "dropout": 0.0,
+    "learning_rate": 5e-3,
+    "pretrain_epochs": 100,
+    "finetune_epochs": 100,
+    "epochs": 100,
+    "patience": 0,
+}
+
+
+def _linear(width: int, out: int) -> nn.Linear:
+    layer = nn.Linear(width, out)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Predictor(nn.Module):
+    """A predictor's first layer; the item table is its second."""
+
+    def __init__(self, settings: DagaSettings) -> None:
+        super().__init__()
+        self.layer = _linear(settings.width, settings.width)
+        self.norm = nn.LayerNorm(settings.width) if settings.residual else None
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.layer(x).tanh()
+        return self.dropout(hidden if self.norm is None else self.norm(x + hidden))
+
+
+class DAGA(nn.Module):
+    """Scores items for groups from their members' histories alone, so any group can be served.
+
+    Keyword arguments are fields of `DagaSettings`. Histories are packed lists of item numbers, as
+    `ops.history_bag` takes them.
+    """
+
+    def __init__(
+        self, num_items: int, settings: DagaSettings | None = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self.settings = s = settings or DagaSettings(**options)
+        width = s.width // s.factors
+        self.history = nn.Parameter(nn.init.xavier_uniform_(torch.empty(num_items, s.width)))
+        self.history_bias = nn.Parameter(torch.zeros(s.width))
+        self.dropout = nn.Dropout(s.dropout)
+        self.encoder1 = _linear(s.width, s.width)
+        self.attention = nn.ModuleList(
+            FactorAttention(s.width, s.heads, num_factors=s.factors) for _ in range(s.layers)
+        )
+        self.encoder2 = FactorMLP(s.factors, width, width)
+        attends = s.aggregator == "attention"
+        self.query = nn.Parameter(torch.randn(s.factors, width) / width) if attends else None
+        self.discriminator = nn.Parameter(torch.randn(s.factors, width, width) / width)
+        self.user_predictor = Predictor(s)
+        self.group_predictor = copy.deepcopy(self.user_predictor)
+        # The users' table comes first and the groups' last; they may be the same.
+        self.item_tables = nn.ModuleList(
+            _linear(s.width, num_items) for _ in range(2 - s.shared_items)
+        )
+
+    def _residual(self, x: Tensor, change: Tensor) -> Tensor:
+        return x + change if self.settings.residual else change
+
+    def bags(
+        self,
+        items: Tensor,
+        offsets: Tensor,
+        rows: Tensor,
+        table: Tensor | None = None,
+        **hiding: Any,
+    ) -> Tensor:
+        rate = self.settings.input_dropout if self.training else 0.0
+        table = self.history if table is None else table
+        return ops.history_bag(table, items, offsets, rows, dropout=rate, **hiding)
+
+    def attend(self, bags: Tensor, offsets: Tensor | None) -> Tensor:
+        """Z^m of Eq. 12-16. Without offsets, every row is a group of one."""
+        x = autocast((bags + self.history_bias).tanh())
+        x = self._residual(x, self.encoder1(self.dropout(x)).tanh())
+        layer: Any
+        for layer in self.attention:
+            x = self._residual(
+                x, layer.alone(x) if offsets is None else layer(x, offsets=offsets)[0]
+            )
+        return x
+
+    def encode(self, bags: Tensor, offsets: Tensor | None) -> Tensor:
+        """Z of Eq. 17: [rows, factors, width]."""
+        x = self.attend(bags, offsets).unflatten(1, (self.settings.factors, -1))
+        return self._residual(x, self.encoder2(x))
+
+    def pool(self, members: Tensor, offsets: Tensor, **options: Any) -> Any:
+        return ops.group_pool(
+            members, offsets, self.query, mode=self.settings.aggregator, **options
+        )
+
+    def group_vectors(self, bags: Tensor, offsets: Tensor) -> Tensor:
+        """What the groups' item table multiplies."""
+        return self.group_predictor(self.pool(self.encode(bags, offsets), offsets).flatten(1))
+
+    def forward(
+        self, items: Tensor, item_offsets: Tensor, members: Tensor, offsets: Tensor
+    ) -> Tensor:
+        """Logits [groups, items]. `members` are the histories' numbers, packed by `offsets`."""
+        return self.item_tables[-1](
+            self.group_vectors(self.bags(items, item_offsets, members), offsets)
+        )
+
+    def copy_user_predictor(self) -> None:
+        self.group_predictor.load_state_dict(self.user_predictor.state_dict())
+        if not self.settings.shared_items:
+            self.item_tables[1].load_state_dict(self.item_tables[0].state_dict())

@@ -1,0 +1,121 @@
+"""DAGA's four losses on a batch, with the exact softmax or a sampled one."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import ops
+from ..data import Lists
+from ..ops._native import native_bfloat16
+from ..ops._ragged import list_entries
+from .daga import DAGA
+from .daga_batches import Examples
+
+
+class Losses:
+    def __init__(self, network: DAGA, examples: Examples) -> None:
+        self.network, self.examples, self.settings = network, examples, network.settings
+        self.device = device = network.history.device
+        precision = self.settings.precision
+        self.mixed = native_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+        sources = examples.sources
+        self.sources = None if sources is None else torch.from_numpy(sources).to(device)
+        self.histories, self.targets = examples.histories.on(device), examples.targets.on(device)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.mixed, cache_enabled=False)
+
+    def bags(self, people: Tensor, hidden: Tensor | None = None) -> Tensor:
+        hides = hidden is not None and self.sources is not None
+        hiding = {"sources": self.sources, "hidden": hidden} if hides else {}
+        return self.network.bags(*self.histories, people, **hiding)
+
+    def cross_entropy(self, x: Tensor, table: nn.Module, lists: Tensor) -> Tensor:
+        return ops.catalog_cross_entropy(x, table.weight, table.bias, *self.targets, rows=lists)
+
+    def pretraining(self, users: Tensor) -> Tensor:
+        """L_user'"""
+        net = self.network
+        with self.autocast():
+            x = net.user_predictor(net.attend(self.bags(users), None))
+            return self.cross_entropy(x, net.item_tables[0], users).mean()
+
+    def finetuning(self, packed: Tensor) -> Tensor:
+        """L_MI + L_user"""
+        return self.primary(packed, with_groups=False)
+
+    def primary(self, packed: Tensor, with_groups: bool = True) -> Tensor:
+        """L_group + L_MI + L_user"""
+        net, s, batch = self.network, self.settings, self.examples.unpack(packed)
+        lone, size = self.examples.user_batch, self.examples.group_batch
+        with self.autocast():
+            rows = net.encode(self.bags(batch.people, batch.hidden), batch.offsets)
+            users, members = rows.split([lone, len(rows) - lone])
+            groups = net.pool(members, batch.group_offsets)
+            x, tables = net.user_predictor(users.flatten(1)), net.item_tables
+            if not with_groups:
+                loss = self.cross_entropy(x, tables[0], batch.targets[:lone]).mean()
+            else:
+                y = net.group_predictor(groups.flatten(1))
+                if s.shared_items:  # one pass over the table
+                    both = self.cross_entropy(torch.cat([x, y]), tables[0], batch.targets)
+                    losses = both.split([lone, size])
+                else:
+                    parts = zip((x, y), tables, batch.targets.split([lone, size]), strict=True)
+                    losses = tuple(self.cross_entropy(*part) for part in parts)
+                loss = losses[0].mean() + losses[1].mean()
+            if not s.mi_weight:
+                return loss
+            ids = batch.group_offsets, batch.people[lone:]
+            mi = ops.discriminator_loss(
+                members, groups, net.discriminator, *ids, num_negatives=s.negatives
+            )
+            return loss.add(mi, alpha=s.mi_weight)
+
+
+class SampledLosses(Losses):
+    """Touches only the table rows that a batch names and `sampled_items` more, so that the tables
+    get sparse gradients and a step's cost does not follow the catalogue."""
+
+    def __init__(self, network: DAGA, examples: Examples) -> None:
+        super().__init__(network, examples)
+        self.catalog = len(network.history)
+        users = len(examples.histories)
+
+        def absent(lists: Lists, first: int, last: int, batch: int, count: int) -> np.ndarray:
+            """The log of the chance that no list of a batch holds each item."""
+            items = lists.items[lists.offsets[first] : lists.offsets[last]]
+            return np.bincount(items, minlength=self.catalog) * np.log1p(-batch / (count + 1))
+
+        targets = examples.targets
+        by_users = absent(targets, 0, users, examples.user_batch, len(examples.users))
+        by_groups = absent(targets, users, len(targets), examples.group_batch, len(examples.groups))
+        self.absent = torch.from_numpy(np.stack([by_users, by_groups], 1)).float().to(self.device)
+        self.users = users
+
+    def _gather(self, lists: tuple[Tensor, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
+        _, entries, sizes = list_entries(*lists, rows, self.catalog)
+        return entries, nn.functional.pad(sizes.cumsum(0), (1, 0))
+
+    def bags(self, people: Tensor, hidden: Tensor | None = None) -> Tensor:
+        entries, offsets = self._gather(self.histories, people)
+        used, items = self.histories[0][entries].unique(return_inverse=True)
+        hiding = {}
+        if hidden is not None and self.sources is not None:
+            hiding = {"sources": self.sources[entries], "hidden": hidden}
+        table = nn.functional.embedding(used, self.network.history, sparse=True)
+        rows = torch.arange(len(people), device=self.device)
+        return self.network.bags(items, offsets, rows, table, **hiding)
+
+    def cross_entropy(self, x: Tensor, table: nn.Module, lists: Tensor) -> Tensor:
+        """A softmax over the batch's targets and a uniform sample. Each logit loses the log of its
+        item's chance of being there (the logQ correction)."""
+        entries, offsets = self._gather(self.targets, lists)
+        draws = self.settings.sampled_items
+        drawn = torch.randint(self.catalog, (draws,), device=self.device)
+        used, items = torch.cat([self.targets[0][entries], drawn]).unique(return_inverse=True)
+        kinds = torch.stack([(lists < self.users).any(), (lists >= self.users).any()])
+        log_absent = (self.absent[used] * kinds).sum(1) - draws / self.catalog
+        weight = nn.functional.embedding(used, table.weight, sparse=True)
+        bias = torch.gather(table.bias, 0, used, sparse_grad=True) - (-log_absent.expm1()).log()
+        return ops.catalog_cross_entropy(x, weight, bias, items[: len(entries)], offsets)

@@ -1,0 +1,168 @@
+"""daga-plus: DAGA's scores combined with a small network over exact counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data import Dataset, Groups, Index, Lists
+from ..data.splits import rehearse
+from ..nn import FactorMLP
+from .base import Job, Phase, adam, shuffled
+from .daga import DagaSettings
+from .daga_model import DagaModel
+from .evidence import NAMES, Evidence
+from .scores import LinearScores
+
+COLD = -1e4  # the score of an item that nobody has had, below any other
+_BLENDS = (0.0, 0.1, 0.2, 0.4, 0.8)  # the weights tried for DAGA's logits
+_EPOCHS = 10
+_QUERIES = 64  # groups in a step
+_COUNTED = 128  # groups counted at a time when scoring, so that their counts stay in cache
+_SEEN = [NAMES.index("members_with_item"), NAMES.index("own_visits")]
+
+
+@dataclass(frozen=True)
+class DagaPlusSettings(DagaSettings):
+    evidence_steps: int = 800
+    evidence_rate: float = 0.01
+    related_items: int = 192
+
+
+def _prior_inputs(index: Index) -> Tensor:
+    counts = torch.from_numpy(index.cached(Evidence).popularity)
+    return torch.cat([counts.log1p() / 4, (counts[:, :2] > 0).float()], 1)
+
+
+class _Rehearsal:
+    """Some training visits, held out, and an index of the rest. Built on first use."""
+
+    def __init__(self, train: Dataset, rng: np.random.Generator) -> None:
+        self.rest, hidden = rehearse(train, rng)
+        self.groups, owners = np.unique(hidden["owner"], return_inverse=True)
+        self.targets = Lists.of_pairs(
+            owners, hidden["item"].to_numpy(), (len(self.groups), len(train.items))
+        )
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.rest)
+
+
+class DagaPlus(DagaModel):
+    """score = prior(item's popularity) + lift(counts, for candidates) + blend * DAGA's logit.
+
+    DAGA has memorised its training groups, so the blend is chosen on validation groups.
+    """
+
+    blend: Tensor
+
+    def __init__(self, data: Dataset, settings: DagaPlusSettings) -> None:
+        super().__init__(data, settings)
+        width = len(NAMES)
+        self.evidence = nn.ModuleDict(
+            {
+                "hidden": FactorMLP(1, width, width),
+                "lift": nn.Linear(width, 1),
+                "prior": nn.Linear(6, 1),
+            }
+        )
+        self.register_buffer("blend", torch.zeros(()))
+
+    def _lifts(self, counts: Tensor) -> Tensor:
+        hidden = self.evidence["hidden"](counts.to(self.device)[:, None])[:, 0]
+        lift = self.evidence["lift"]
+        return 4 * (hidden @ lift.weight[0] + lift.bias)  # type: ignore[index]
+
+    def _prior(self, index: Index) -> Tensor:
+        inputs, cold = index.cached(_prior_inputs).to(self.device), index.cached(Evidence).cold
+        return (4 * self.evidence["prior"](inputs)[:, 0]).masked_fill(self.tensor(cold), COLD)
+
+    def scores(self, index: Index, groups: Groups) -> LinearScores:
+        evidence, parts = index.cached(Evidence), []
+        for start in range(0, len(groups), _COUNTED):
+            some = groups.take(np.arange(start, min(start + _COUNTED, len(groups))))
+            candidates, counts = evidence.count(index, some, self.settings.related_items)
+            parts.append(candidates.with_values(self._lifts(counts).cpu().numpy()))
+        boosts, blend = Lists.joined(parts), float(self.blend)
+        if not blend:
+            return LinearScores.of_bias(len(groups), self._prior(index), boosts)
+        daga = super().scores(index, groups)
+        bias = self._prior(index).add_(daga.bias, alpha=blend)
+        return LinearScores(daga.x * blend, daga.table, bias, boosts)
+
+    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
+        evidence = index.cached(Evidence)
+        candidates, counts = evidence.count(index, groups, self.settings.related_items, raw=True)
+        rows = dict(zip(candidates.items.tolist(), counts.numpy(), strict=True))
+        about_group = range(NAMES.index("group_size"), NAMES.index("item_users"))
+        found = []
+        for item in items.tolist():
+            values = rows.get(item, np.pad(evidence.popularity[item], (about_group.stop, 0)))
+            named = enumerate(zip(NAMES, values.tolist(), strict=True))
+            found.append({n: round(v, 4) for i, (n, v) in named if v and i not in about_group})
+        return found
+
+    def _loss(self, batch: tuple[_Rehearsal, np.ndarray], new_items_only: bool) -> Tensor:
+        """Cross-entropy over the whole catalogue, in which only the candidates need a lift."""
+        rehearsal, rows = batch
+        index, targets = rehearsal.index, rehearsal.targets.take(rows)
+        evidence = index.cached(Evidence)
+        groups = index.groups(rehearsal.groups[rows])
+        candidates, counts = evidence.count(index, groups, self.settings.related_items)
+        prior, lifts = self._prior(index), self._lifts(counts)
+        place = candidates.find(targets.owners(), targets.items, sorted_lists=False)
+        usable = ~evidence.cold[targets.items]
+        if new_items_only:
+            seen = counts[:, _SEEN].sum(1) > 0
+            lifts = lifts.masked_fill(seen.to(self.device), COLD)
+            usable &= ~np.append(seen.numpy(), False)[place]
+        targets, place = targets.keep(usable), place[usable]
+
+        chances = prior.double().softmax(0)  # double: the candidates may hold nearly all of it
+        own = chances.index_select(0, self.tensor(candidates.items))
+        changes = own * lifts.double().expm1()
+        totals = 1 + own.new_zeros(len(rows)).index_add(
+            0, self.tensor(candidates.owners()), changes
+        )
+        owners = self.tensor(targets.owners())
+        logits = prior.log_softmax(0).index_select(0, self.tensor(targets.items))
+        logits = logits + nn.functional.pad(lifts, (0, 1))[self.tensor(place)]
+        losses = totals.clamp(min=1e-12).log().float().index_select(0, owners) - logits
+        return (losses / self.tensor(targets.sizes)[owners]).sum() / len(rows)
+
+    def phases(self, job: Job) -> list[Phase]:
+        s, train = self.settings, job.index.data
+        steps = -(-s.evidence_steps // _EPOCHS)
+
+        def batches(rng: np.random.Generator) -> list:
+            found: list = []
+            for _ in range(steps):
+                rehearsal = _Rehearsal(train, rng)
+                if groups := len(rehearsal.groups):
+                    size = min(groups, _QUERIES)
+                    count = min(max(-(-groups // size), 4), steps - len(found))
+                    found += [(rehearsal, rows) for rows in shuffled(groups, size, count, rng)]
+                if len(found) == steps:
+                    break
+            return found
+
+        def choose_blend() -> None:
+            results = []
+            for blend in _BLENDS:
+                self.blend.fill_(blend)
+                results.append(job.validate(self) or 0.0)
+            self.blend.fill_(_BLENDS[int(np.argmax(results))])
+
+        evidence = Phase(
+            "evidence",
+            _EPOCHS * bool(steps),
+            batches,
+            lambda batch: self._loss(batch, job.new_items_only),
+            lambda: [adam(self.evidence.parameters(), s.evidence_rate)],
+            anneal=True,
+            finish=choose_blend,
+        )
+        return [*super().phases(job), evidence]

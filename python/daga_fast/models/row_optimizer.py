@@ -1,0 +1,39 @@
+"""An optimizer for huge tables with sparse gradients."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+
+class RowRMSprop(torch.optim.Optimizer):
+    """Adam's step size with no momentum and one second moment for each row.
+
+    torch's SparseAdam holds two copies of the table, which at millions of items is most of the
+    memory. A row's moment decays for the steps that skipped it, as dense Adam's would.
+    """
+
+    def __init__(self, parameters: Iterable[torch.nn.Parameter], rate: float) -> None:
+        super().__init__(parameters, {"lr": rate, "decay": 0.999})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for table in group["params"]:
+                if table.grad is not None:
+                    self._update(table, table.grad.coalesce(), group["lr"], group["decay"])
+
+    def _update(self, table: torch.Tensor, grad: torch.Tensor, rate: float, decay: float) -> None:
+        state = self.state[table]
+        if not state:
+            state.update(step=torch.zeros(()), moment=table.new_zeros(len(table)))
+            state["updated"] = torch.zeros_like(state["moment"])
+        state["step"] += 1
+        step, rows, values = float(state["step"]), grad.indices()[0], grad.values()
+        flat = values.view(len(rows), table[0].numel())
+        squares = torch.linalg.vector_norm(flat, dim=1).square() / flat.shape[1]
+        moment = state["moment"][rows] * decay ** (step - state["updated"][rows])
+        state["moment"][rows] = moment.add_(squares, alpha=1 - decay)
+        state["updated"][rows] = step
+        flat *= (-rate / ((moment / (1 - decay**step)).sqrt() + 1e-8))[:, None]
+        table.index_add_(0, rows, values)

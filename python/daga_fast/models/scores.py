@@ -1,0 +1,98 @@
+"""A model's scores for some groups against the whole catalogue, which are never all stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import Lists
+from ..ops import catalog_topk
+from ..ops._native import raise_fault
+
+DENSE_SCORES = 1 << 23  # at a time
+
+
+class Scores(Protocol):
+    def dense(self, rows: slice) -> Tensor:
+        """[rows, items]"""
+
+    def top(
+        self, k: int, closed: Tensor | None = None, excluded: Lists | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """As `catalog_topk`. `closed` marks the items that no group may get."""
+
+
+@dataclass
+class LinearScores:
+    """x @ table.T + bias, plus the boosts of a few items for each group."""
+
+    x: Tensor
+    table: Tensor
+    bias: Tensor
+    boosts: Lists | None = None
+
+    @classmethod
+    def of_bias(cls, groups: int, bias: Tensor, boosts: Lists | None = None) -> "LinearScores":
+        return cls(bias.new_zeros(groups, 1), bias.new_zeros(len(bias), 1), bias, boosts)
+
+    def dense(self, rows: slice) -> Tensor:
+        scores = torch.addmm(self.bias, self.x[rows], self.table.T)
+        if self.boosts is not None:
+            _add(scores, self.boosts.take(np.arange(len(self.x))[rows]))
+        return scores
+
+    def top(
+        self, k: int, closed: Tensor | None = None, excluded: Lists | None = None
+    ) -> tuple[Tensor, Tensor]:
+        bias = self.bias if closed is None else self.bias.masked_fill(closed, -torch.inf)
+        lists = self.boosts
+        if excluded is not None:
+            lists = _barred(excluded) if lists is None else lists.merged(_barred(excluded))
+        if lists is None:
+            return catalog_topk(self.x, self.table, bias, k)
+        boosts = torch.from_numpy(lists.values).to(bias.device)
+        return catalog_topk(self.x, self.table, bias, k, *lists.on(bias.device), boosts=boosts)
+
+
+@dataclass
+class ComputedScores:
+    """Any other form, a few groups at a time."""
+
+    dense: Callable[[slice], Tensor]
+    groups: int
+    items: int
+
+    def top(
+        self, k: int, closed: Tensor | None = None, excluded: Lists | None = None
+    ) -> tuple[Tensor, Tensor]:
+        parts = []
+        for rows in row_blocks(self.groups, self.items):
+            scores = self.dense(rows)
+            if scores.isnan().any():
+                raise_fault(4)
+            if closed is not None:
+                scores = scores.masked_fill(closed, -torch.inf)
+            if excluded is not None:
+                _add(scores, _barred(excluded.take(np.arange(self.groups)[rows])))
+            scores = torch.nn.functional.pad(scores, (0, max(k - self.items, 0)), value=-torch.inf)
+            best, items = scores.topk(k)
+            parts.append((best, items.masked_fill(best == -torch.inf, -1)))
+        return torch.cat([p[0] for p in parts]), torch.cat([p[1] for p in parts])
+
+
+def row_blocks(rows: int, items: int) -> list[slice]:
+    step = max(DENSE_SCORES // items, 1)
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def _barred(lists: Lists) -> Lists:
+    return lists.with_values(np.full(len(lists.items), -np.inf, np.float32))
+
+
+def _add(scores: Tensor, lists: Lists) -> None:
+    arrays = lists.owners(), lists.items, lists.values
+    rows, items, values = (torch.from_numpy(a).to(scores.device) for a in arrays)
+    scores.index_put_((rows, items), values, accumulate=True)
