@@ -1,0 +1,48 @@
+"""Group recommendation on fused kernels. Start with `Recommender`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import DivergedError, InputError, UnknownIdWarning
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from . import ops
+    from .comparison import compare
+    from .data.prepare import prepare
+    from .models.ca_mcgrs import CAMCGRS
+    from .models.daga import DAGA
+    from .nn import FactorAttention
+    from .recommender import Recommender
+
+__all__ = [
+    "CAMCGRS",
+    "DAGA",
+    "DivergedError",
+    "FactorAttention",
+    "InputError",
+    "Recommender",
+    "UnknownIdWarning",
+    "compare",
+    "ops",
+    "prepare",
+]
+
+# Imported on first use, so that `daga-fast --help` does not wait for torch.
+_HOMES = {
+    "CAMCGRS": "models.ca_mcgrs",
+    "DAGA": "models.daga",
+    "FactorAttention": "nn",
+    "Recommender": "recommender",
+    "compare": "comparison",
+    "prepare": "data.prepare",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    if name in ("data", "models", "nn", "ops"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

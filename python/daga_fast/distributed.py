@@ -1,7 +1,7 @@
 """Several processes under torchrun. With one process, everything here does nothing."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -52,6 +52,18 @@ def gather(value: Any) -> list[Any]:
     if active():
         dist.all_gather_object(values, value)
     return values
+
+
+def on_first(action: Callable[[], None]) -> None:
+    """Runs `action` in the first process alone. All wait for it, and all get its error."""
+    failure = None
+    try:
+        if rank() == 0:
+            action()
+    except Exception as error:
+        failure = error
+    if failure := gather(failure)[0]:
+        raise failure
 
 
 def average_gradients(parameters: Iterable[Tensor]) -> None:

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DivergedError(RuntimeError):
     """The training loss stopped being a number."""
+
+
+class UnknownIdWarning(UserWarning):
+    """A request named ids that the model does not know, and was served without them."""

@@ -1,8 +1,9 @@
 """A data set in memory: id maps, and tables of their numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,20 @@ class DataOptions:
     split_seed: int = 0
     copies: str = "auto"
     individual_histories: bool = True
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """From a caller's or a file's values, checked."""
+        defaults = {**vars(cls()), "criteria": [], "contexts": [], "time_format": ""}
+        values = {
+            n: list(v) if isinstance(v, tuple) else v for n, v in options.items() if v is not None
+        }
+        for name, value in values.items():
+            if name not in defaults:
+                raise InputError(f"{name!r} is none of the data options {', '.join(defaults)}")
+            if not isinstance(value, kind := type(defaults[name])):
+                raise InputError(f"{name} must be of type {kind.__name__}, not {value!r}")
+        return cls(**values)
 
     def __post_init__(self) -> None:
         choices = {
@@ -70,6 +85,7 @@ class Dataset:
     # Whether a member's history takes in their groups' visits. `user_items` then has no copies.
     joined: bool = True
     copies: str = "none"  # how many members' histories held a copy of each group visit
+    solo: bool = False  # there were no group visits, so each user stands as a group of one
     dates: bool = False  # whether times are dates, not plain numbers
     # Test events of a published split are never drawn on. Its validation events are, if they were
     # carved from its training set.

@@ -1,5 +1,6 @@
 """The users' own ids, and the numbers that stand for them."""
 
+import csv
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Self
@@ -28,7 +29,7 @@ class Ids:
 
     @cached_property
     def lookup(self) -> dict[str, int]:
-        return {name: code for code, name in enumerate(self.names)}
+        return {name: code for code, name in enumerate(self.names) if name}
 
     def codes(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """-1 for an unknown id."""
@@ -44,6 +45,12 @@ def text(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
     return str(value).strip()
+
+
+def split_ids(cell: str) -> list[str]:
+    """Ids between commas. One that holds a comma stands in double quotes, as in CSV."""
+    cells = next(csv.reader([cell.replace("\n", ",").replace("\r", "")], skipinitialspace=True), [])
+    return [name.strip() for name in cells if name.strip()]
 
 
 def sample(names: Iterable[object], count: int = 3) -> str:

@@ -80,7 +80,7 @@ def _own_layout(tables: dict[str, Table], options: DataOptions, known: Dataset |
     if not filled & {"user_items", "group_items", "group_ratings"}:
         raise InputError("the data has no rows in group_items, user_items or group_ratings")
     notes = []
-    if not filled & {"group_items", "group_ratings"}:
+    if solo := not filled & {"group_items", "group_ratings"}:
         notes.append("there are no group visits, so each user is judged as a group of one")
         tables = _users_as_groups(tables)
     elif "members" not in filled and "group_items" in filled:
@@ -97,7 +97,7 @@ def _own_layout(tables: dict[str, Table], options: DataOptions, known: Dataset |
         notes.append(
             f"{len(lone):,} groups have visits but no members: {sample(data.groups.names[lone])}"
         )
-    return without_copies(replace(data, notes=[*notes, *data.notes]), options.copies)
+    return without_copies(replace(data, solo=solo, notes=[*notes, *data.notes]), options.copies)
 
 
 def _own_members(visits: Table, column: str) -> Table:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data import Dataset, Groups, Index
+from ..data import Dataset, Groups, Index, Lists
 from .scores import Scores
 
 MIN_STEPS = 8  # in an epoch, so that small data gets enough of them
@@ -47,6 +47,7 @@ class NoSettings:
 
 class Model(nn.Module):
     rates: ClassVar[bool] = False  # whether it learns from ratings, not interactions
+    batch_groups: ClassVar[int] = 1024  # scored at a time
 
     def __init__(self, data: Dataset, settings: Any) -> None:
         super().__init__()
@@ -60,11 +61,20 @@ class Model(nn.Module):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
+    @classmethod
+    def size(cls, data: Dataset, settings: Any) -> int:
+        """About how many weights the model would have."""
+        return 0
+
     def phases(self, job: Job) -> list[Phase]:
         return []
 
     def scores(self, index: Index, groups: Groups) -> Scores:
         raise NotImplementedError
+
+    def excluded(self, index: Index, groups: Groups) -> Lists | None:
+        """The items that each group is never recommended."""
+        return None
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
         """The evidence for each of one group's items."""
@@ -74,8 +84,12 @@ class Model(nn.Module):
         """[members, factors], if the model weighs members."""
         return None
 
+    def without_users(self, users: np.ndarray) -> "Model":
+        """With no weights that are these users' own."""
+        return self
+
     def grow(self, data: Dataset) -> None:
-        """Makes room for ids that `data` has added."""
+        """Makes room for items that `data` has added."""
 
 
 def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.ndarray:

@@ -23,6 +23,10 @@ class DagaModel(Model):
         super().__init__(data, settings)
         self.network = DAGA(len(data.items), settings)
 
+    @classmethod
+    def size(cls, data: Dataset, settings: DagaSettings) -> int:
+        return (len(data.items) * (3 - settings.shared_items) + 8 * settings.width) * settings.width
+
     def optimizers(self) -> list[torch.optim.Optimizer]:
         net, rate = self.network, self.settings.learning_rate
         if not self.settings.sampled_items:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..data import Dataset, Groups, Index, Lists
 from ..data.splits import rehearse
 from ..nn import FactorMLP
+from ..ops import factor_mlp
 from .base import Job, Phase, adam, shuffled
 from .daga import DagaSettings
 from .daga_model import DagaModel
@@ -17,7 +18,8 @@ from .evidence import NAMES, Evidence
 from .scores import LinearScores
 
 COLD = -1e4  # the score of an item that nobody has had, below any other
-_BLENDS = (0.0, 0.1, 0.2, 0.4, 0.8)  # the weights tried for DAGA's logits
+_BLENDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # the weights tried for DAGA's logits
+_SPREAD, _GAIN = 0.25, 2.0
 _EPOCHS = 10
 _QUERIES = 64  # groups in a step
 _COUNTED = 128  # groups counted at a time when scoring, so that their counts stay in cache
@@ -33,7 +35,7 @@ class DagaPlusSettings(DagaSettings):
 
 def _prior_inputs(index: Index) -> Tensor:
     counts = torch.from_numpy(index.cached(Evidence).popularity)
-    return torch.cat([counts.log1p() / 4, (counts[:, :2] > 0).float()], 1)
+    return torch.cat([counts.log1p(), (counts[:, :2] > 0) * 4.0], 1)
 
 
 class _Rehearsal:
@@ -51,6 +53,36 @@ class _Rehearsal:
         return Index(self.rest)
 
 
+class EvidenceNetwork(nn.Module):
+    """From a candidate's counts to its lift over the prior."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        width = len(NAMES)
+        self.hidden = FactorMLP(1, width, width)
+        self.lift = nn.Linear(width, 1)
+        self.prior = nn.Linear(6, 1)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def standardise(self, counts: Tensor) -> None:
+        """A count that never varies here gets no weight, as its weight could not be learned."""
+        if len(counts) > 1:
+            spread = counts.std(0)
+            self.mean.copy_(counts.mean(0))
+            self.spread.copy_(torch.where(spread > 1e-5, spread + _SPREAD, torch.inf))
+
+    def forward(self, counts: Tensor) -> Tensor:
+        # The standardisation goes into the first layer, which saves a pass over the counts.
+        net = self.hidden
+        weight = net.w1 / self.spread[:, None]
+        hidden = factor_mlp(counts[:, None], weight, net.b1 - self.mean @ weight, net.w2, net.b2)
+        return _GAIN * torch.addmv(self.lift.bias, hidden[:, 0], self.lift.weight[0])
+
+
 class DagaPlus(DagaModel):
     """score = prior(item's popularity) + lift(counts, for candidates) + blend * DAGA's logit.
 
@@ -61,24 +93,15 @@ class DagaPlus(DagaModel):
 
     def __init__(self, data: Dataset, settings: DagaPlusSettings) -> None:
         super().__init__(data, settings)
-        width = len(NAMES)
-        self.evidence = nn.ModuleDict(
-            {
-                "hidden": FactorMLP(1, width, width),
-                "lift": nn.Linear(width, 1),
-                "prior": nn.Linear(6, 1),
-            }
-        )
+        self.evidence = EvidenceNetwork()
         self.register_buffer("blend", torch.zeros(()))
 
     def _lifts(self, counts: Tensor) -> Tensor:
-        hidden = self.evidence["hidden"](counts.to(self.device)[:, None])[:, 0]
-        lift = self.evidence["lift"]
-        return 4 * (hidden @ lift.weight[0] + lift.bias)  # type: ignore[index]
+        return self.evidence(counts.to(self.device))
 
     def _prior(self, index: Index) -> Tensor:
         inputs, cold = index.cached(_prior_inputs).to(self.device), index.cached(Evidence).cold
-        return (4 * self.evidence["prior"](inputs)[:, 0]).masked_fill(self.tensor(cold), COLD)
+        return self.evidence.prior(inputs)[:, 0].masked_fill(self.tensor(cold), COLD)
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         evidence, parts = index.cached(Evidence), []
@@ -149,6 +172,14 @@ class DagaPlus(DagaModel):
                     break
             return found
 
+        def standardise() -> None:
+            counts = [torch.zeros(0, len(NAMES))]
+            for rehearsal, rows in batches(np.random.default_rng(0))[:8]:
+                index = rehearsal.index
+                groups = index.groups(rehearsal.groups[rows])
+                counts.append(index.cached(Evidence).count(index, groups, s.related_items)[1])
+            self.evidence.standardise(torch.cat(counts))
+
         def choose_blend() -> None:
             results = []
             for blend in _BLENDS:
@@ -163,6 +194,7 @@ class DagaPlus(DagaModel):
             lambda batch: self._loss(batch, job.new_items_only),
             lambda: [adam(self.evidence.parameters(), s.evidence_rate)],
             anneal=True,
+            start=standardise,
             finish=choose_blend,
         )
         return [*super().phases(job), evidence]

@@ -1,0 +1,133 @@
+"""The `race` fixture times one contender; the summary sets ours beside the others."""
+
+import ctypes
+import json
+import platform
+import re
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from daga_fast import ops
+from daga_fast.ops import _buffers, _native
+
+from . import report
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+RECORDS: list[dict] = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="every shape, not only the paper's")
+    parser.addoption("--results", type=Path, help="write, or update, this JSON Lines file")
+    parser.addoption("--label", default="", help="names this run's conditions in the results")
+    parser.addoption("--default-allocator", action="store_true", help="leave malloc untuned")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: runs only with --sweep")
+    if GLIBC and not config.getoption("--default-allocator"):
+        # Plain PyTorch otherwise spends much of its time on page faults, which flatters us.
+        GLIBC.mallopt(-4, 0)  # M_MMAP_MAX
+        GLIBC.mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--sweep"):
+        items[:] = [item for item in items if not item.get_closest_marker("sweep")]
+
+
+@pytest.fixture(autouse=True)
+def _fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def _peak_megabytes(run):
+    if DEVICE.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    if not GLIBC:
+        return None
+    _buffers._idle.clear()
+    GLIBC.malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = psutil.Process().memory_info().rss
+    run()
+    peak = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    return max(int(peak[1]) * 1024 - before, 0) / 1e6
+
+
+@pytest.fixture
+def race(benchmark, request):
+    """race(work, shape, contender, run). "ours" and "floor" are special contenders."""
+
+    def timed(work, shape, contender, run, *, target=2.0, limit_ms=None, seconds=0.5, memory=True):
+        def synced():
+            run()
+            if DEVICE.type == "cuda":
+                torch.cuda.synchronize()
+
+        try:
+            synced()
+        except (NotImplementedError, ImportError, torch.OutOfMemoryError) as error:
+            if contender == "ours":
+                raise
+            pytest.skip(f"{contender} does not run here: {str(error)[:80]}")
+        megabytes = _peak_megabytes(synced) if memory else None
+        started = time.perf_counter()
+        synced()
+        rounds = min(max(int(seconds / (time.perf_counter() - started)), 3), 1000)
+        benchmark.group = f"{work}, {shape}"
+        benchmark.pedantic(synced, rounds=rounds, warmup_rounds=rounds // 4)
+        ops.check_errors()
+        if benchmark.stats:
+            RECORDS.append(
+                {
+                    "work": work,
+                    "shape": shape,
+                    "device": DEVICE.type,
+                    "label": request.config.getoption("--label"),
+                    "contender": contender,
+                    "ms": round(benchmark.stats["median"] * 1e3, 4),
+                    "mb": megabytes and round(megabytes, 1),
+                    "target": target,
+                    "limit_ms": limit_ms,
+                }
+            )
+
+    return timed
+
+
+def _machine():
+    if DEVICE.type == "cuda":
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    import cpuinfo
+
+    cpu = cpuinfo.get_cpu_info()
+    name = f"{cpu['brand_raw']} (family {cpu.get('family')}), {torch.get_num_threads()} threads"
+    return f"{name}, {_native.BACKENDS['cpu'].isa}, torch {torch.__version__}"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter, config):
+    if not RECORDS:
+        return
+    machine = _machine()
+    terminalreporter.section(f"ours against the rivals: {machine}")
+    terminalreporter.write_line(report.console(RECORDS))
+    if path := config.getoption("--results"):
+        fresh = {report.race_of(record) for record in RECORDS}
+        kept = (
+            [r for r in report.read(path) if report.race_of(r) not in fresh]
+            if path.exists()
+            else []
+        )
+        records = kept + [{**record, "machine": machine} for record in RECORDS]
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))

@@ -1,0 +1,38 @@
+"""The `daga-fast` command."""
+
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ..errors import DivergedError, InputError
+from .arguments import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("daga_fast").setLevel(logging.INFO)
+    try:
+        from . import commands  # after parsing, so that --help does not wait for torch
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            result, text = getattr(commands, args.command)(args)
+        if os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ:
+            print(json.dumps(result) if args.json else text, flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has what it wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, DivergedError, OSError, MemoryError) as error:
+        _say(f"daga-fast: error: {error or 'out of memory'}")
+        return 2
+    except KeyboardInterrupt:
+        _say("daga-fast: stopped" + ("; add --resume to go on" if args.command == "train" else ""))
+        return 130
+    return 0
+
+
+def _say(message: str) -> None:
+    print(" ".join(message.split("\n")), file=sys.stderr)

@@ -1,0 +1,135 @@
+"""The commands and their options. Imports nothing heavy."""
+
+import argparse
+from typing import NoReturn
+
+from .. import __version__
+
+DATA = "weeplaces, camra2011, mafengwo, itm-rec, or a folder (docs/data.md)"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"daga-fast: error: {message} (see {self.prog} --help)\n")
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not sign:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value.strip()
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def numbers(text: str) -> list[int]:
+    return [int(number) for number in names(text)]
+
+
+def _many(command: argparse.ArgumentParser, flag: str, metavar: str, about: str) -> None:
+    kind = pair if "=" in metavar else str
+    command.add_argument(flag, action="append", default=[], type=kind, metavar=metavar, help=about)
+
+
+def _reading(command: argparse.ArgumentParser) -> None:
+    _many(command, "--column", "OURS=YOURS", "your name for a column, as user=guest_id")
+    command.add_argument("--time-format", help="as %%d/%%m/%%Y, where the order is unclear")
+
+
+def _training(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", metavar="DATA", help=DATA)
+    command.add_argument("--config", metavar="FILE.toml", help="model settings and data options")
+    _many(command, "--set", "NAME=VALUE", "one model setting or data option")
+    command.add_argument("--criteria", type=names, metavar="A,B", help="columns of the ratings")
+    command.add_argument("--contexts", type=names, metavar="C,D", help="columns of the ratings")
+    command.add_argument(
+        "--new-items-only", action="store_true", help="items that no member has had"
+    )
+    _reading(command)
+
+
+def _recommending(command: argparse.ArgumentParser) -> None:
+    who = command.add_mutually_exclusive_group()
+    who.add_argument(
+        "--members", metavar="A,B,C", help="user ids; quote one with a comma: '\"a,b\",c'"
+    )
+    who.add_argument("--group", metavar="ID", help="a known group")
+    who.add_argument("--groups", metavar="FILE", help="many groups; needs --output")
+    _many(command, "--member", "ID", "one more user id, taken as it is")
+    _many(command, "--newcomer", "ITEM,ITEM", "one more member, known only by these items")
+    command.add_argument(
+        "--output", metavar="FILE", help="a .csv, .tsv or .parquet file for --groups"
+    )
+    command.add_argument("-k", type=int, default=10, help="how many items (10)")
+    _many(command, "--context", "NAME=VALUE", "for a rating model")
+    command.add_argument("--allow", metavar="ITEM,ITEM", help="these items alone")
+    command.add_argument("--exclude", metavar="ITEM,ITEM", default="", help="never these items")
+    _many(command, "--where", "CONDITION", "on the items table, as city=Paris or 'capacity>=6'")
+    command.add_argument(
+        "--new-items-only", action="store_true", default=None, help="items that no member has had"
+    )
+    command.add_argument("--explain", action="store_true", help="members' weights and the evidence")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="daga-fast", description="What should these people do together?")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(
+        name: str, about: str, model: bool = False, device: bool = True
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=about, description=about)
+        if model:
+            command.add_argument("folder", metavar="MODEL_DIR")
+        if device:
+            command.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+        return command
+
+    add("demo", "train, evaluate and recommend on generated data")
+
+    prepare = add("prepare", "form groups from one raw log", device=False)
+    prepare.add_argument("log", metavar="LOG", help="user, item, and a time or a booking column")
+    prepare.add_argument("--out", required=True, metavar="DIR", help="a new data folder")
+    prepare.add_argument("--window", help="group by item within this time, as 30min")
+    prepare.add_argument("--friends", metavar="FILE", help="user, friend: group friends alone")
+    _many(prepare, "--where", "CONDITION", "keep the rows that meet it, as status!=cancelled")
+    prepare.add_argument("--guest-separator", metavar="TEXT", help="splits a cell of several users")
+    _many(prepare, "--ignore-user", "ID", "a placeholder, as guest")
+    _reading(prepare)
+
+    train = add("train", "train a model and print its metrics")
+    _training(train)
+    train.add_argument("--out", required=True, metavar="DIR", help="a new model folder")
+    train.add_argument("--model", help="daga-plus or ca-mcgrs by default; `info` lists all")
+    train.add_argument("--seed", type=int, help="for the weights and any random split (0)")
+    train.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
+    train.add_argument("--overwrite", action="store_true", help="replace the model in DIR")
+
+    evaluate = add("evaluate", "print a model's metrics on held-out events", model=True)
+    evaluate.add_argument("data", metavar="DATA", nargs="?", help="by default the model's own")
+    evaluate.add_argument(
+        "-k", type=numbers, default=[10, 20, 50], metavar="K,K", help="(10,20,50)"
+    )
+
+    _recommending(add("recommend", "the best items for a group, or for many", model=True))
+
+    predict = add("predict", "a rating model's ratings for given rows", model=True)
+    predict.add_argument("rows", metavar="FILE", help="group or members, item, contexts, criteria")
+    predict.add_argument("--output", metavar="FILE", help="a .csv, .tsv or .parquet file")
+
+    update = add("update", "add events or remove users, with no training", model=True, device=False)
+    update.add_argument("--add", metavar="DATA", help="a folder of new events")
+    _many(update, "--remove-user", "ID", "delete this user's records")
+
+    compare = add("compare", "several models and seeds, as one table and plot")
+    _training(compare)
+    compare.add_argument("--models", type=names, metavar="A,B", help="as votes,daga,daga:layers=1")
+    compare.add_argument("--seeds", type=numbers, default=[0, 1, 2], metavar="N,N", help="(0,1,2)")
+    compare.add_argument("--plot", metavar="FILE.png", help="by default a new compare*.png")
+
+    add("info", "versions, and the kernel that each op uses on each device", device=False)
+    return top

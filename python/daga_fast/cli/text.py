@@ -1,0 +1,70 @@
+"""Results as a person reads them."""
+
+from typing import Any
+
+import pandas as pd
+
+_HEADLINE = ("ndcg@10", "hr@10", "ndcg@20", "recall@20", "ndcg@50", "recall@50")
+
+
+def table(frame: pd.DataFrame, **options: Any) -> str:
+    # Control characters in an id or a title would reach the terminal.
+    shown = frame.replace(r"[\x00-\x1f\x7f-\x9f]", " ", regex=True)
+    return shown.to_string(float_format="{:.4f}".format, na_rep="", **options)
+
+
+def headline(metrics: list[str]) -> list[str]:
+    usual = "rmse" not in metrics and set(_HEADLINE) <= set(metrics)
+    return list(_HEADLINE) if usual else metrics
+
+
+def report(result: dict[str, Any]) -> str:
+    details, name = result["details"]["test"], result["model"]
+    rows = {f"{name}, {split}": result[split] for split in ("validation", "test")}
+    for i, bound in enumerate(("low", "high")):
+        rows[f"  95% {bound}"] = {m: both[i] for m, both in details.get("intervals", {}).items()}
+    for size, metrics in details.get("by_group_size", {}).items():
+        rows[f"  size {size} ({metrics['cases']:,})"] = metrics
+    rows |= {f"  {kind} items": details.get(f"{kind}_items") for kind in ("repeat", "new")}
+    rows |= {
+        f"{other}, test": m for other, m in details.get("baselines", {}).items() if other != name
+    }
+    frame = pd.DataFrame.from_dict({label: row for label, row in rows.items() if row}, "index")
+    frame = frame.reindex([label for label, row in rows.items() if row])
+    lines = [table(frame[headline([c for c in frame if c != "cases"])])] if len(frame) else []
+    if "protocol" in details:
+        lines.append(
+            f"Test: {details['protocol']}, {details['groups']:,} groups; "
+            f"{details['share_in_histories']:.1%} of its pairs stand in a member's history."
+        )
+    return "\n".join(lines + [f"Note: {note}." for note in result["notes"]])
+
+
+def recommendations(items: pd.DataFrame) -> str:
+    lines = [f"Fallback: {items.attrs['fallback']}."] if "fallback" in items.attrs else []
+    shown = items.drop(columns="evidence", errors="ignore")
+    rows = table(shown, index=False).splitlines() if len(items) else ["No item remains."]
+    lines.append(rows[0])
+    for row, evidence in zip(rows[1:], items.get("evidence", [{}] * len(items)), strict=True):
+        lines.append(row)
+        if evidence:
+            lines.append(
+                "    " + ", ".join(f"{name} {value:.3g}" for name, value in evidence.items())
+            )
+    if weights := items.attrs.get("member_weights"):
+        frame = pd.DataFrame.from_dict(weights, "index").rename(columns=lambda f: f"factor {f + 1}")
+        lines += ["", table(frame.reset_index(names="member"), index=False)]
+    return "\n".join(lines)
+
+
+def mapping(values: dict[str, Any], indent: str = "") -> str:
+    lines = []
+    for name, value in values.items():
+        label = f"{indent}{name.replace('_', ' ') if not indent else name}:"
+        nested = isinstance(value, dict) and value
+        lines.append(
+            f"{label}\n{mapping(value, indent + '  ')}"
+            if nested
+            else f"{label} {'none' if value in ({}, []) else value}"
+        )
+    return "\n".join(lines)

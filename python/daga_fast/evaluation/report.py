@@ -1,0 +1,74 @@
+"""The report of `train` and `evaluate`."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ..data import Dataset, Index
+from ..data.dataset import SPLITS, TEST, TRAIN, VALIDATION
+from ..models import Model
+from . import ratings
+from .ranking import KS, RELIABLE_GROUPS, HeldOut
+
+
+def report(
+    model: Model, data: Dataset, new_items_only: bool, ks: tuple[int, ...] = KS
+) -> dict[str, Any]:
+    result: dict[str, Any] = {
+        "validation": {},
+        "test": {},
+        "details": {},
+        "notes": list(data.notes),
+    }
+    index = Index(data.known_before(VALIDATION))
+    for split in (VALIDATION, TEST):
+        if split == TEST and data.carved:
+            index = Index(data.known_before(TEST))
+        name = SPLITS[split]
+        if model.rates:
+            result[name], details = ratings.report(model, data, split, index)
+        else:
+            result[name], details = HeldOut(data, split, index, new_items_only).report(model, ks)
+        result["details"][name] = details
+        if not details:
+            result["notes"].append(f"nothing is held out for {name}, so it has no metrics")
+    test = result["details"]["test"]
+    if test and not test["reliable"]:
+        unit = "ratings" if model.rates else "groups"
+        result["notes"].append(
+            f"the metrics are unreliable: the test has {test[unit]} {unit}, under {RELIABLE_GROUPS}"
+        )
+    if test and not data.joined and test.get("share_in_histories", 0) > 0.5:
+        result["notes"].append(
+            f"this published split leaks: {test['share_in_histories']:.1%} of test pairs already "
+            "stand in a member's history"
+        )
+    return result
+
+
+def without_trained(data: Dataset, trained: Dataset) -> Dataset:
+    """`data` without the held-out events that a model has learned from, which would flatter it.
+
+    Both must number their ids alike. A pair's repeats are counted off against each other.
+    """
+    changes, dropped = {}, 0
+    for name in ("group_items", "group_ratings"):
+        new, old = getattr(data, name), getattr(trained, name)
+        keys = [c for c in ("owner", "item", "time", "rating") if c in new and c in old]
+
+        def counted(events: pd.DataFrame, keys: list[str] = keys) -> pd.MultiIndex:
+            return pd.MultiIndex.from_frame(events[keys].assign(n=events.groupby(keys).cumcount()))
+
+        ordered = new.sort_values("split", kind="stable")
+        learned = counted(ordered).isin(counted(old[old["split"] == TRAIN]))
+        leaked = ordered.index[learned & (ordered["split"] > TRAIN)]
+        dropped += len(leaked)
+        changes[name] = new.assign(split=new["split"].mask(new.index.isin(leaked), TRAIN))
+        if name == "group_items" and data.negatives is not None:
+            kept = ~new.index[new["split"] == TEST].isin(leaked)
+            changes["negatives"] = data.negatives.take(kept.nonzero()[0])
+    if not dropped:
+        return data
+    note = f"{dropped:,} held-out events are not judged, as the model was trained on them"
+    return replace(data, **changes, notes=[*data.notes, note])

@@ -1,0 +1,1 @@
+"""From requests in the user's own ids to ranked items."""

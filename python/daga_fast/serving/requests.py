@@ -1,0 +1,97 @@
+"""Turns ids into the `Groups` that a model scores, noting what it could not use."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..data import Dataset, Groups, Index, Lists
+from ..data.ids import sample, text
+from ..data.table import key
+from ..errors import InputError
+
+
+@dataclass
+class Request:
+    """One group: its members, a known group's id, or both, in which case the members count."""
+
+    members: Iterable[object] = ()
+    group: object = None
+    newcomers: Iterable[Iterable[object]] = ()
+
+
+@dataclass
+class Resolved:
+    groups: Groups
+    unknown: dict[int, list[str]] = field(default_factory=dict)  # members, by request
+    unknown_items: list[str] = field(default_factory=list)  # of newcomers
+    errors: dict[int, str] = field(default_factory=dict)  # requests that cannot be served
+    fallback: list[int] = field(default_factory=list)  # requests that name nobody known
+
+
+def id_list(values: Iterable[object] | str) -> list[str]:
+    """A lone id stands for a list of one."""
+    lone = isinstance(values, str) or not isinstance(values, Iterable)
+    return [
+        value.strip() if type(value) is str else text(value)
+        for value in ([values] if lone else values)
+    ]
+
+
+def resolve(
+    index: Index, requests: list[Request], context: Mapping[str, object] | None = None
+) -> Resolved:
+    data, users = index.data, index.data.users.lookup
+    rosters, ids, histories = [], [], []
+    found = Resolved(Groups(Lists.of([]), np.zeros(0, np.int64)))
+    for i, request in enumerate(requests):
+        names, group = id_list(request.members), -1
+        roster = sorted({users[name] for name in names if name in users})
+        if len(roster) < len(names) and (unknown := sorted({n for n in names if n not in users})):
+            found.unknown[i] = unknown
+        newcomers = []
+        for items in map(id_list, request.newcomers):
+            found.unknown_items += [item for item in items if item not in data.items.lookup]
+            if known := [data.items.lookup[item] for item in items if item in data.items.lookup]:
+                newcomers.append(sorted(known))
+        if names or request.group is None:
+            if roster and not newcomers:
+                group = data.group_of_members.get(np.array(roster, np.int64).tobytes(), -1)
+        elif (group := data.groups.lookup.get(text(request.group), -1)) >= 0:
+            roster = data.members[group].tolist()
+        else:
+            found.errors[i] = f"unknown group {text(request.group)!r}"
+        if not (names or request.group is not None or request.newcomers):
+            found.errors[i] = "no members, group or newcomers were given"
+        roster += [-1 - len(histories) - n for n in range(len(newcomers))]
+        histories += sorted(newcomers)
+        if not roster and group < 0:
+            found.fallback.append(i)
+        rosters.append(roster)
+        ids.append(group)
+    new = None
+    if histories:
+        flat = Lists.of(histories)
+        new = Lists.of_pairs(flat.owners(), flat.items, (len(flat), index.items))
+        new = new.with_values(np.asarray(new.values).astype(np.complex64))
+    found.groups = Groups(
+        Lists.of(rosters), np.array(ids, np.int64), new, _context(data, context or {})
+    )
+    return found
+
+
+def _context(data: Dataset, context: Mapping[str, object]) -> dict[int, int]:
+    names, codes = list(data.contexts), {}
+    for name, value in context.items():
+        if key(name) not in map(key, names):
+            raise InputError(
+                f"unknown context {name!r}; this model has {sample(names, 9) or 'none'}"
+            )
+        which = [key(known) for known in names].index(key(name))
+        values = data.contexts[names[which]]
+        if text(value) not in values:
+            raise InputError(
+                f"unknown {names[which]} {text(value)!r}; known are {sample(values, 9)}"
+            )
+        codes[which] = values.index(text(value))
+    return codes

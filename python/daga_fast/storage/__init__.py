@@ -1,0 +1,1 @@
+"""Model folders and output files, written so that a crash loses nothing."""
