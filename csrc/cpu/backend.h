@@ -30,6 +30,11 @@ DAGA_INLINE void atomic_add(float* p, Vec x, Index n) {
   }
 }
 
+template <class T>
+DAGA_INLINE void prefetch(const T* p, Index n) {
+  for (Index i = 0; i < n; i += 64 / sizeof(T)) __builtin_prefetch(p + i, 0, 2);
+}
+
 // Denormals, which tiny softmax weights produce, are many times slower on some CPUs.
 struct FlushDenormals {
 #ifdef __SSE2__

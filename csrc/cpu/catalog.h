@@ -134,10 +134,18 @@ class TileScorer {
     scores_.zero();
   }
 
+  Lookahead ahead;  // stream 0 is the next tile of the table
+
   float* scores() const { return scores_.data(); }
+
+  void expect(Index tile) {
+    if (tile < c_.tiles())
+      ahead.aim(0, c_.table + tile * kTile * c_.width, c_.items_in(tile) * c_.width);
+  }
 
   void move_to(Index tile) {
     tile_ = tile;
+    expect(tile + 1);
     const auto* from = c_.table + tile * kTile * c_.width;
     if constexpr (std::is_same_v<decltype(from), const float*> && !C::kPairs) {
       left_ = {from, c_.width, 1};
@@ -152,7 +160,7 @@ class TileScorer {
   void multiply(const RowBlock<C>& block, Index panel) {
     if (!C::kPairs && block.rows.size() <= kLanes / 4) return multiply_few(block.rows);
     product<C::kPairs>({scores(), kPanel}, left_, block.panel(panel), c_.items_in(tile_),
-                       block.rows_in(panel), c_.depth());
+                       block.rows_in(panel), c_.depth(), false, &ahead);
   }
 
   // Adds the bias, and hands `f(item in the tile, scores)` one vector of rows for every item.

@@ -42,6 +42,9 @@ void loss_of_block(const Call& call, const C& c, const ItemLists& lists, Range r
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         scorer.move_to(tile);
         for (Index p = 0; p < block.panels(); ++p) {
+          if (saved.exps)
+            scorer.ahead.aim(1, saved.exps_of(tile, rows.begin + p * kPanel),
+                             block.rows_in(p) * kTile);
           scorer.multiply(block, p);
           const Index vectors = block.vectors_in(p), items = c.items_in(tile);
           for (Index v = 0; v < vectors; ++v) {
@@ -82,25 +85,6 @@ void loss_of_block(const Call& call, const C& c, const ItemLists& lists, Range r
   }
 }
 
-// Writes two rows, `odd` null for zeros, as one row of words that pair them.
-template <class T>
-DAGA_INLINE void pair_rows(const T* even, const T* odd, float* to, Index width) {
-  for (Index d = 0; d < width; d += kLanes)
-    store(to + d, pair_up(load(even + d, width - d), odd ? load(odd + d, width - d) : Vec{}));
-}
-
-// `count` rows of `width`, laid out for a product that sums over the rows.
-template <class C, class T>
-void pack_summed_rows(const T* from, Index count, Index width, float* to, Index step) {
-  for (Index i = 0; i < count; i += C::kPerWord, to += step) {
-    const T* row = from + i * width;
-    if constexpr (C::kPairs)
-      pair_rows(row, i + 1 < count ? row + width : nullptr, to, width);
-    else
-      convert_padded(row, to, width);
-  }
-}
-
 template <class C, class X>
 class LossGradient {
  public:
@@ -112,7 +96,8 @@ class LossGradient {
         span_(block_.panels() * kPanel),
         x_(ceil_div(rows.size(), C::kPerWord) * c.padded()),
         by_row_(3 * span_) {
-    pack_summed_rows<C>(c.x + rows.begin * c.width, rows.size(), c.width, x_.data(), c.padded());
+    pack_summed_rows<C::kPairs>(c.x + rows.begin * c.width, rows.size(), c.width, x_.data(),
+                                c.padded());
     by_row_.zero();
     for (Index r = 0; r < rows.size(); ++r) {
       const Index row = rows.begin + r, targets = lists[row].size();
@@ -195,9 +180,10 @@ class LossGradient {
       const Index count = c.items_in(tile), first = tile * kTile, padded = c.padded();
       const Index item_words = ceil_div(count, C::kPerWord);
       if (!g.saved_.exps) scorer.move_to(tile);
-      pack_summed_rows<C>(c.table + first * c.width, count, c.width, items.data(), padded);
+      pack_summed_rows<C::kPairs>(c.table + first * c.width, count, c.width, items.data(), padded);
       bias_lanes.zero();
       const float* grads = scorer.scores();
+      scorer.ahead.aim(0, dtable + first * c.width, count * c.width);
       for (Index p = 0; p < g.block_.panels(); ++p) {
         logit_gradient(tile, p);
         const Index vectors = g.block_.vectors_in(p);
@@ -212,14 +198,20 @@ class LossGradient {
           }
           lanes[i] = total;
         }
-        if (C::kPairs) pack_summed_rows<C>(grads, count, kPanel, by_item.data(), kPanel);
+        const bool last = p + 1 == g.block_.panels();
+        if (g.saved_.exps && !(last && tile + 1 == c.tiles()))
+          scorer.ahead.aim(
+              1, g.saved_.exps_of(tile + last, g.block_.rows.begin + (last ? 0 : p + 1) * kPanel),
+              g.block_.rows_in(last ? 0 : p + 1) * kTile);
+        if (p == g.block_.panels() / 2) scorer.expect(tile + 1);
+        if (C::kPairs) pack_summed_rows<C::kPairs>(grads, count, kPanel, by_item.data(), kPanel);
         product<C::kPairs>({dx + p * padded * kPanel, kPanel}, {items.data(), 1, padded},
                            {C::kPairs ? by_item.data() : grads, kPanel}, c.width,
-                           g.block_.rows_in(p), item_words, true);
+                           g.block_.rows_in(p), item_words, true, &scorer.ahead);
       }
       product<C::kPairs>({dtile.data(), padded}, {by_row.data(), row_step, 1},
                          {g.x_.data(), padded}, count, c.width,
-                         ceil_div(g.block_.rows.size(), C::kPerWord));
+                         ceil_div(g.block_.rows.size(), C::kPerWord), false, &scorer.ahead);
       const bool add = g.block_.rows.begin > 0;  // to what earlier blocks left
       for (Index i = 0, width = c.width; i < count; ++i) {
         float* to = dtable + (first + i) * width;

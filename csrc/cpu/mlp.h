@@ -7,8 +7,10 @@
 namespace daga {
 
 // One tanh layer of one factor, with its weights and its gradients in padded scratch.
+template <class T>
 class MlpLayer {
  public:
+  static constexpr bool kPairs = kHasPairs && sizeof(T) == 2;  // in the backward products
   static constexpr Index kRows = 48;
   const Index in, out, in_step, out_step;
 
@@ -20,7 +22,8 @@ class MlpLayer {
         backward_(backward),
         weights_((in + 1) * out_step),
         transposed_(backward ? out_step * in_step : 0),
-        grads_(backward ? (in + 1) * out_step : 0) {}
+        grads_(backward ? (in + 1) * out_step : 0),
+        paired_(backward && kPairs ? kRows * (in_step / 2 + out_step) : 0) {}
 
   void prepare(const float* weights, const float* biases, Index factor) {
     const float* weight = weights + factor * in * out;
@@ -32,6 +35,8 @@ class MlpLayer {
     for (Index i = 0; i < in; i += kLanes)
       into_lanes(weight, LaneRows::from([&](int l) { return i + l < in ? (i + l) * out : -1; }),
                  out, transposed_.vectors() + i / kLanes, in_step / kLanes);
+    if (kPairs)
+      pack_summed_rows<true>(transposed_.data(), out, in_step, transposed_.data(), in_step);
   }
 
   // Hands `use(row, column, vector)` the activations; y is scratch.
@@ -41,14 +46,28 @@ class MlpLayer {
     product({y, step}, {x, in_step, 1}, {weights_.data(), step}, rows, out, in);
     const float* bias = weights_.data() + in * step;
     for (Index r = 0; r < rows; ++r)
-      for (Index d = 0; d < step; d += kLanes)
-        use(r, d, tanh_of(load(y + r * step + d) + load(bias + d)));
+      for (Index d = 0; d < step; d += kLanes) {
+        const Vec sum = load(y + r * step + d) + load(bias + d);
+        use(r, d, sizeof(T) == 2 ? rough_tanh(sum) : tanh_of(sum));
+      }
   }
 
   // `delta` is the gradient before the tanh.
   void backward(const float* x, const float* delta, float* dx, Index rows) {
-    product({grads_.data(), out_step}, {x, 1, in_step}, {delta, out_step}, in, out, rows, true);
-    product({dx, in_step}, {delta, out_step, 1}, {transposed_.data(), in_step}, rows, in, out);
+    Left inputs{x, 1, in_step}, by_row{delta, out_step, 1};
+    Right by_column{delta, out_step};
+    if constexpr (kPairs) {
+      float *first = paired_.data(), *second = first + kRows / 2 * in_step,
+            *third = second + kRows / 2 * out_step;
+      pack_summed_rows<true>(x, rows, in_step, first, in_step);
+      pack_summed_rows<true>(delta, rows, out_step, second, out_step);
+      convert(delta, reinterpret_cast<BFloat16*>(third), rows * out_step);
+      inputs.data = first, by_column.data = second, by_row = {third, out_step / 2, 1};
+    }
+    product<kPairs>({grads_.data(), out_step}, inputs, by_column, in, out,
+                    ceil_div(rows, 1 + kPairs), true);
+    product<kPairs>({dx, in_step}, by_row, {transposed_.data(), in_step}, rows, in,
+                    ceil_div(out, 1 + kPairs));
     for (Index d = 0; d < out; d += kLanes) {
       Vec total{};
       for (Index r = 0; r < rows; ++r) total += load(delta + r * out_step + d);
@@ -65,6 +84,7 @@ class MlpLayer {
  private:
   bool backward_;
   Scratch weights_, transposed_, grads_;  // the bias is the last row
+  Scratch paired_;
 };
 
 template <class T>
@@ -108,6 +128,10 @@ class MlpWorker {
           const Vec v = load(y + from + d, out - d);
           store(delta + r * step + d, load(grad + from + d, out - d) * (1.f - v * v));
         }
+      // The next chunk's rows arrive during the products.
+      const Index next = at + rows * factors, ahead = smaller(kRows, m_.rows - next / factors);
+      fetch(y + next * out, out, ahead);
+      fetch(grad + next * out, out, ahead);
       second_.backward(hidden_.data(), delta, dhidden_.data(), rows);
       Vec *h = hidden_.vectors(), *dh = dhidden_.vectors();
       for (Index i = 0, n = rows * first_.out_step / kLanes; i < n; ++i) dh[i] *= 1.f - h[i] * h[i];
@@ -120,13 +144,11 @@ class MlpWorker {
   }
 
  private:
-  static constexpr Index kRows = MlpLayer::kRows;
+  static constexpr Index kRows = MlpLayer<T>::kRows;
 
   // A factor's rows lie too far apart for the hardware to see them coming.
   void fetch(const T* first, Index width, Index rows) const {
-    for (Index r = 0; r < rows; ++r)
-      for (Index d = 0; d < width; d += 64 / sizeof(T))
-        __builtin_prefetch(first + r * m_.factors * width + d);
+    for (Index r = 0; r < rows; ++r) prefetch(first + r * m_.factors * width, width);
   }
 
   // Computes each chunk's hidden layer, then calls `f(first row * factors + factor, rows)`.
@@ -149,7 +171,7 @@ class MlpWorker {
   }
 
   const Mlp<T> m_;
-  MlpLayer first_, second_;
+  MlpLayer<T> first_, second_;
   Scratch x_, hidden_, y_, dx_, dhidden_;
 };
 

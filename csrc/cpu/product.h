@@ -27,6 +27,24 @@ struct Result {
   Index row;
 };
 
+// Memory that will be needed next. A product fetches it a little at a time while its own operands
+// come from cache, so the wait for memory hides behind the arithmetic.
+struct Lookahead {
+  struct Stream {
+    const char *next = nullptr, *end = nullptr;
+  } streams[2];
+
+  template <class T>
+  void aim(int stream, const T* from, Index count) {
+    streams[stream] = {(const char*)from, (const char*)(from + count)};
+  }
+  DAGA_INLINE void advance() {
+    for (Stream& s : streams)
+      for (int line = 0; line < 12 && s.next < s.end; ++line, s.next += 64)
+        __builtin_prefetch(s.next, 0, 2);
+  }
+};
+
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // as many sums as the registers hold
 
@@ -52,10 +70,30 @@ DAGA_INLINE Vec pair_up(Vec even, Vec odd) {
 #endif
 }
 
+// Writes two rows, `odd` null for zeros, as one row of words that pair them.
+template <class T>
+DAGA_INLINE void pair_rows(const T* even, const T* odd, float* to, Index width) {
+  for (Index d = 0; d < width; d += kLanes)
+    store(to + d, pair_up(load(even + d, width - d), odd ? load(odd + d, width - d) : Vec{}));
+}
+
+// `count` rows of `width`, laid out for a product that sums over the rows.
+template <bool kPairs, class T>
+void pack_summed_rows(const T* from, Index count, Index width, float* to, Index step) {
+  for (Index i = 0; i < count; i += 1 + kPairs, to += step) {
+    const T* row = from + i * width;
+    if constexpr (kPairs)
+      pair_rows(row, i + 1 < count ? row + width : nullptr, to, width);
+    else
+      convert_padded(row, to, width);
+  }
+}
+
 template <bool kPairs, int kVectors>
 __attribute__((noinline)) void product_strip(Result c, Left a, Right b, Index rows, Index depth,
-                                             bool accumulate) {
+                                             bool accumulate, Lookahead* ahead) {
   for (Index i = 0; i < rows; i += kTileRows) {
+    if (ahead) ahead->advance();
     const float* from[kTileRows];
     DAGA_UNROLL
     for (int r = 0; r < kTileRows; ++r) from[r] = a.data + smaller(i + r, rows - 1) * a.row;
@@ -91,14 +129,14 @@ __attribute__((noinline)) void product_strip(Result c, Left a, Right b, Index ro
 // padded to whole vectors.
 template <bool kPairs = false, int kVectors = kTileVectors>
 void product(Result c, Left a, Right b, Index rows, Index columns, Index depth,
-             bool accumulate = false) {
+             bool accumulate = false, Lookahead* ahead = nullptr) {
   for (; columns > (kVectors - 1) * kLanes; columns -= kVectors * kLanes) {
-    product_strip<kPairs, kVectors>(c, a, b, rows, depth, accumulate);
+    product_strip<kPairs, kVectors>(c, a, b, rows, depth, accumulate, ahead);
     c.data += kVectors * kLanes;
     b.data += kVectors * kLanes;
   }
   if constexpr (kVectors > 1)
-    product<kPairs, kVectors - 1>(c, a, b, rows, columns, depth, accumulate);
+    product<kPairs, kVectors - 1>(c, a, b, rows, columns, depth, accumulate, ahead);
 }
 
 }  // namespace daga

@@ -172,4 +172,13 @@ DAGA_INLINE Vec tanh_of(Vec x) {
   return expm1 / (expm1 + 2.f);
 }
 
+// Within 1e-4, for results that are rounded to bfloat16: a Pade approximant, half the work.
+DAGA_INLINE Vec rough_tanh(Vec x) {
+  x = 4.97f < x ? splat(4.97f) : x;
+  x = -4.97f > x ? splat(-4.97f) : x;
+  const Vec s = x * x;
+  return x * (((s + 378.f) * s + 17325.f) * s + 135135.f) /
+         (((28.f * s + 3150.f) * s + 62370.f) * s + 135135.f);
+}
+
 }  // namespace daga

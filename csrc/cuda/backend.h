@@ -106,6 +106,9 @@ DAGA_INLINE void store(T* p, Vec x, Index n) {
     if (i < n) p[i] = packet.at[i];
 }
 
+template <class T>
+DAGA_INLINE void prefetch(const T*, Index) {}  // other threads hide the wait
+
 DAGA_INLINE void atomic_add(float* p, Vec x, Index n) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
   if (whole_packet(p, n)) {

@@ -67,7 +67,7 @@ DAGA_INLINE void for_blocks(Index n, F f) {
 template <class Lane, class Bits>
 DAGA_INLINE Lane after_dropout(const Dropout& dropout, Lane x, Bits query, Bits key) {
   if (!dropout.seed) return x;
-  return dropout.keeps(query, key) ? x * dropout.gain : Lane{};
+  return dropout.keeps(*dropout.seed, query, key) ? x * dropout.gain : Lane{};
 }
 
 // Streams over the keys with a running maximum. `use(j, weights, rescale)` gets each block's

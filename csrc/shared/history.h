@@ -9,6 +9,7 @@ namespace daga {
 
 struct Histories {
   static constexpr Index kSpan = kRowVectors * kLanes;  // columns that one task covers
+  static constexpr int kAhead = 4;                      // table rows asked for early
   ItemLists lists;
   const Index* sources;  // [entries]; with `hidden`, or both null
   const Index* hidden;   // [rows]: entries from this source are left out; -1 for none
@@ -20,8 +21,12 @@ struct Histories {
   // Calls `use(item)` for the kept entries in one of a row's `parts`, as far as their items lie in
   // `owned`. Returns the part's visible entries, dropped ones included. Items are collected before
   // use because a branch on a random bit would stall the table reads.
-  template <class Use>
-  DAGA_INLINE Index visit(Index row, Index part, Index parts, Range owned, Use use) const {
+  template <class T, class Use>
+  DAGA_INLINE Index visit(Index row, Index part, Index parts, Range owned, const T* columns,
+                          Use use) const {
+    const ItemLists lists = this->lists;  // copies, which no store can be taken to change
+    const Dropout dropout = this->dropout;
+    const Index seed = dropout.seed ? *dropout.seed : 0;
     const Range all = lists[row];
     const Index share = ceil_div(all.size(), parts), begin = all.begin + part * share;
     const Index end = smaller(begin + share, all.end), hide = hidden ? hidden[row] : -1;
@@ -34,9 +39,12 @@ struct Histories {
         const bool shown = hide < 0 || sources[e] != hide;
         visible += shown;
         count += shown & (item >= owned.begin) & (item < owned.end) &
-                 (!dropout.seed || dropout.keeps(uint32_t(row), uint32_t(e)));
+                 dropout.keeps(seed, uint32_t(row), uint32_t(e));
       }
-      for (int i = 0; i < count; ++i) use(kept[i]);
+      for (int i = 0; i < count; ++i) {
+        if (i + kAhead < count) prefetch(columns + kept[i + kAhead] * width, smaller(width, kSpan));
+        use(kept[i]);
+      }
     }
     return visible;
   }
@@ -65,8 +73,8 @@ struct HistoryForward : Histories {
 
   DAGA_INLINE void operator()(Index task, Index span) const {
     Vec total[kRowVectors] = {};
-    const Index visible =
-        visit(task % rows, task / rows, parts, {0, lists.catalog}, [&](Index item) {
+    const Index visible = visit(
+        task % rows, task / rows, parts, {0, lists.catalog}, table + span * kSpan, [&](Index item) {
           columns(span,
                   [&](int v, Index d, Index n) { total[v] += load(table + item * width + d, n); });
         });
@@ -86,7 +94,7 @@ struct HistoryBackward : Histories {
   DAGA_INLINE void scatter(Index row, Index part, Index of, Range owned, Index span) const {
     Vec g[kRowVectors] = {};
     columns(span, [&](int v, Index d, Index n) { g[v] = load(grad + row * width + d, n); });
-    visit(row, part, of, owned, [&](Index item) {
+    visit(row, part, of, owned, dtable + span * kSpan, [&](Index item) {
       columns(span, [&](int v, Index d, Index n) {
         float* to = dtable + item * width + d;
         if constexpr (kAtomic)

@@ -28,8 +28,8 @@ struct Dropout {
       : seed(seed), cut(uint32_t(rate * (1 << 24))), gain(rate < 1 ? float(1 / (1 - rate)) : 0) {}
 
   template <class Bits>
-  DAGA_INLINE auto keeps(Bits a, Bits b) const {
-    return (random_bits(*seed, a, b) >> 8) >= cut;
+  DAGA_INLINE auto keeps(Index key, Bits a, Bits b) const {
+    return (random_bits(key, a, b) >> 8) >= cut;
   }
 };
 

@@ -1,6 +1,5 @@
 """Joins tables of text into one `Dataset` of numbers."""
 
-import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -129,22 +128,26 @@ def _number(kind: str, tables: Mapping[str, Table], known: Ids | None) -> tuple[
         for name in floats:
             columns[name] = pc.utf8_slice_codeunits(columns[name], 0, -2)
             distinct[name] = pc.unique(columns[name])
-    for first, second in itertools.combinations(distinct, 2):
-        unrelated = (first[-5:], second[-5:]) == ("items", "tings")  # interactions and ratings
-        if (
-            known is None
-            and not unrelated
-            and not pc.any(pc.is_in(distinct[first], distinct[second])).as_py()
-        ):
-            raise InputError(
-                f"{tables[first].name} and {tables[second].name} share no {kind} id: one has "
-                f"{sample(distinct[first])}, the other {sample(distinct[second])}"
-            )
+    if known is None:
+        _check_joins(kind, tables, distinct)
     ids = Ids.of_columns(distinct.values())
     ids = ids if known is None else known.extended(ids.array)
     if len(ids) > MAX_IDS:
         raise InputError(f"there are {len(ids):,} {kind}s; the limit is {MAX_IDS:,}")
     return ids, {name: ids.codes(cells) for name, cells in columns.items()}
+
+
+def _check_joins(kind: str, tables: Mapping[str, Table], distinct: dict[str, pa.Array]) -> None:
+    """Shared ids must lead from every table to every other."""
+    joined, waiting = list(distinct)[:1], list(distinct)[1:]
+    for name in joined:  # grows as it is read
+        joined += [n for n in waiting if pc.any(pc.is_in(distinct[n], distinct[name])).as_py()]
+        waiting = [n for n in waiting if n not in joined]
+    if waiting:
+        raise InputError(
+            f"{tables[joined[0]].name} and {tables[waiting[0]].name} share no {kind} id: one has "
+            f"{sample(distinct[joined[0]])}, the other {sample(distinct[waiting[0]])}"
+        )
 
 
 def _splits(table: Table) -> np.ndarray | int:

@@ -106,6 +106,17 @@ def prepare(
         "solo_visits": len(tables["user_items"]),
         "group_sizes": {str(size): int(count) for size, count in sizes.items()},
     }
+    # A small log's solo visits may share no user or item with its groups'. Such tables would look
+    # like ones that do not join, so give them something in common.
+    own, members, visits = (tables[name] for name in ("user_items", "members", "group_items"))
+    if len(own) and len(visits):
+        if not own["user"].isin(members["user"]).any():
+            lone = own[["user"]][:1]
+            tables["members"] = pd.concat(
+                [members, lone.assign(group=_name(lone["user"].tolist()))]
+            )
+        if not own["item"].isin(visits["item"]).any():
+            tables["items"] = rows[["item"]].drop_duplicates()
     return Prepared({name: t for name, t in tables.items() if len(t)}, report)
 
 
@@ -156,16 +167,19 @@ def _among_friends(rows: pd.DataFrame, friends: Table) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
+def _name(members: list[str]) -> str:
+    """After the members, so that a later export gives the same people the same group."""
+    return "g" + hashlib.sha256(json.dumps(members).encode()).hexdigest()[:16]
+
+
 def _tables(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     details = [name for name in ("item", "time", "booking") if name in rows]
     together = rows.duplicated("visit", keep=False)
     shared = rows[together].sort_values(["visit", "user"])
     visits = shared.groupby("visit")[details].min()
     starts = np.flatnonzero(~shared.duplicated("visit"))
-    # Named after the members, so that a later export gives the same people the same group.
     rosters = np.split(shared["user"].to_numpy(object), starts[1:]) if len(starts) else []
-    names = [hashlib.sha256(json.dumps(r.tolist()).encode()).hexdigest()[:16] for r in rosters]
-    visits.insert(0, "group", [f"g{name}" for name in names])
+    visits.insert(0, "group", [_name(roster.tolist()) for roster in rosters])
     members = pd.DataFrame({"group": shared["visit"].map(visits["group"]), "user": shared["user"]})
     tables = {
         "members": members.drop_duplicates(),

@@ -1,5 +1,6 @@
 """A column of dates or numbers, as seconds."""
 
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -65,8 +66,11 @@ def _read_spelled(texts: pd.Series, day_first: bool) -> np.ndarray:
         if not untried.any():
             break
         first = int(np.argmax(untried))
+        morning = re.sub(
+            r"(?i)\b\d\d?(:[\d:]+ ?)[AP]M", r"01\1AM", texts.iloc[first]
+        )  # PM is not guessed
         with warnings.catch_warnings(action="ignore"):
-            found = guess_datetime_format(texts.iloc[first], dayfirst=day_first)
+            found = guess_datetime_format(morning, dayfirst=day_first)
         untried[first] = False
         if found is None or "%Y" not in found:
             continue

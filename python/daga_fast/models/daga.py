@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .. import ops
 from ..errors import InputError
 from ..nn import FactorAttention, FactorMLP
+from ..nn.dropout import Dropout
 from ..ops._define import autocast
 from ..ops.pool import MODES
 
@@ -80,7 +81,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.layer = _linear(settings.width, settings.width)
         self.norm = nn.LayerNorm(settings.width) if settings.residual else None
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.layer(x).tanh()
@@ -102,7 +103,7 @@ class DAGA(nn.Module):
         width = s.width // s.factors
         self.history = nn.Parameter(nn.init.xavier_uniform_(torch.empty(num_items, s.width)))
         self.history_bias = nn.Parameter(torch.zeros(s.width))
-        self.dropout = nn.Dropout(s.dropout)
+        self.dropout = Dropout(s.dropout)
         self.encoder1 = _linear(s.width, s.width)
         self.attention = nn.ModuleList(
             FactorAttention(s.width, s.heads, num_factors=s.factors) for _ in range(s.layers)
@@ -133,20 +134,26 @@ class DAGA(nn.Module):
         table = self.history if table is None else table
         return ops.history_bag(table, items, offsets, rows, dropout=rate, **hiding)
 
-    def attend(self, bags: Tensor, offsets: Tensor | None) -> Tensor:
-        """Z^m of Eq. 12-16. Without offsets, every row is a group of one."""
+    def attend(self, bags: Tensor, offsets: Tensor | None, lone: int = 0) -> Tensor:
+        """Z^m of Eq. 12-16. The first `lone` rows, or without offsets all, are groups of one and
+        need no Q and K; the offsets count from the row after them."""
         x = autocast((bags + self.history_bias).tanh())
         x = self._residual(x, self.encoder1(self.dropout(x)).tanh())
+        if lone:
+            users, members = x.split([lone, len(x) - lone])
+            return torch.cat([self._layers(users, None), self._layers(members, offsets)])
+        return self._layers(x, offsets)
+
+    def _layers(self, x: Tensor, offsets: Tensor | None) -> Tensor:
         layer: Any
         for layer in self.attention:
-            x = self._residual(
-                x, layer.alone(x) if offsets is None else layer(x, offsets=offsets)[0]
-            )
+            change = layer.alone(x) if offsets is None else layer(x, offsets=offsets)[0]
+            x = self._residual(x, change)
         return x
 
-    def encode(self, bags: Tensor, offsets: Tensor | None) -> Tensor:
+    def encode(self, bags: Tensor, offsets: Tensor | None, lone: int = 0) -> Tensor:
         """Z of Eq. 17: [rows, factors, width]."""
-        x = self.attend(bags, offsets).unflatten(1, (self.settings.factors, -1))
+        x = self.attend(bags, offsets, lone).unflatten(1, (self.settings.factors, -1))
         return self._residual(x, self.encoder2(x))
 
     def pool(self, members: Tensor, offsets: Tensor, **options: Any) -> Any:

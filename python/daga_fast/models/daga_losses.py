@@ -49,7 +49,9 @@ class Losses:
         net, s, batch = self.network, self.settings, self.examples.unpack(packed)
         lone, size = self.examples.user_batch, self.examples.group_batch
         with self.autocast():
-            rows = net.encode(self.bags(batch.people, batch.hidden), batch.offsets)
+            # A CPU saves the lone users' Q and K; a GPU saves launches by taking all rows at once.
+            layout = (batch.offsets, 0) if packed.is_cuda else (batch.group_offsets, lone)
+            rows = net.encode(self.bags(batch.people, batch.hidden), *layout)
             users, members = rows.split([lone, len(rows) - lone])
             groups = net.pool(members, batch.group_offsets)
             x, tables = net.user_predictor(users.flatten(1)), net.item_tables

@@ -19,7 +19,7 @@ from .scores import LinearScores
 
 COLD = -1e4  # the score of an item that nobody has had, below any other
 _BLENDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # the weights tried for DAGA's logits
-_SPREAD, _GAIN = 0.25, 2.0
+_SPREAD, _GAIN = 0.15, 2.0
 _EPOCHS = 10
 _QUERIES = 64  # groups in a step
 _COUNTED = 128  # groups counted at a time when scoring, so that their counts stay in cache
@@ -29,7 +29,7 @@ _SEEN = [NAMES.index("members_with_item"), NAMES.index("own_visits")]
 @dataclass(frozen=True)
 class DagaPlusSettings(DagaSettings):
     evidence_steps: int = 800
-    evidence_rate: float = 0.01
+    evidence_rate: float = 0.02
     related_items: int = 192
 
 
@@ -80,7 +80,7 @@ class EvidenceNetwork(nn.Module):
         net = self.hidden
         weight = net.w1 / self.spread[:, None]
         hidden = factor_mlp(counts[:, None], weight, net.b1 - self.mean @ weight, net.w2, net.b2)
-        return _GAIN * torch.addmv(self.lift.bias, hidden[:, 0], self.lift.weight[0])
+        return _GAIN * (hidden[:, 0] @ self.lift.weight[0] + self.lift.bias)
 
 
 class DagaPlus(DagaModel):

@@ -1,0 +1,149 @@
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from daga_fast import CAMCGRS, InputError, Recommender
+from daga_fast.data import generate
+
+from .support import RATED, frame, write
+
+
+@pytest.fixture(scope="module")
+def tables():
+    return {
+        **generate.ratings(),
+        "eligible": frame("occasion item", "lunch 1", "lunch 2", "lunch 3"),
+    }
+
+
+@pytest.fixture(scope="module", params=["ca-mcgrs", "ca-mcgrs-paper"])
+def model(request, tables):
+    return Recommender(request.param, epochs=6).fit(tables, **RATED)
+
+
+def test_the_network_equals_one_on_multihead_attention():
+    ours = CAMCGRS([5, 7], 2)
+    theirs, attention = copy.deepcopy(ours), nn.MultiheadAttention(16, 4, batch_first=True)
+    attention.in_proj_weight, attention.in_proj_bias, attention.out_proj = (
+        ours.qkv.weight,
+        ours.qkv.bias,
+        ours.out,
+    )
+    theirs.attend = lambda x: attention(x, x, x)[0]
+    rows = (
+        torch.randint(-1, 8, (9, 2)),
+        torch.randn(9, 2).index_fill(0, torch.tensor([3]), torch.nan),
+    )
+    torch.testing.assert_close(ours(*rows), theirs(*rows))
+
+
+def test_it_beats_the_baselines(model):
+    test, baselines = model.report["test"], model.report["details"]["test"]["baselines"]
+    assert test["rmse"] < baselines["ridge"]["rmse"] < baselines["item-mean"]["rmse"]
+    assert test["rmse"] < test["rmse_without_criteria"]
+    assert 0.5 < test["ndcg@10"] <= 1
+
+
+@pytest.mark.parametrize(("scenario", "tokens"), [("GRS", 3), ("MCGRS", 6), ("SC", 7), ("MC", 8)])
+def test_scenarios(tables, scenario, tokens):
+    rated = {"group_ratings": tables["group_ratings"].assign(day="mon")}
+    model = Recommender("ca-mcgrs-paper", scenario=scenario, epochs=1)
+    model.fit(rated, criteria=RATED["criteria"], contexts=["occasion", "day"])
+    assert model.model.network.tokens == tokens
+
+
+def test_top_k_is_unrated_eligible_and_explained(model, tables):
+    rated = set(tables["group_ratings"].query("group == 4")["item"].astype(str))
+    top = model.recommend(group=4, k=99, context={"occasion": "dinner"}, explain=True)
+    assert set(top["item"]) == set(model.data.items.names) - rated
+    assert list(top["evidence"][0]) == RATED["criteria"]
+    blind = model.predict(top[["item"]].assign(group=4, occasion="dinner"))
+    assert blind["prediction"].tolist() == pytest.approx(top["score"].clip(1, 5).tolist(), abs=1e-4)
+    assert (
+        set(model.recommend(group=4, context={"occasion": "lunch"})["item"])
+        == {"1", "2", "3"} - rated
+    )
+    with pytest.raises(InputError, match="unknown occasion 'brunch'"):
+        model.recommend(group=4, context={"occasion": "brunch"})
+
+
+def test_predict_names_what_it_has_never_seen(model):
+    rows = frame("group item occasion food", "1 2 lunch 4", "new 2 lunch NA", "1 pub brunch 1")
+    result = model.predict(rows)
+    assert result["prediction"].between(1, 5).all()
+    assert result["note"].tolist() == [
+        "",
+        "unknown group 'new'",
+        "unknown item 'pub'; unknown occasion 'brunch'",
+    ]
+    assert model.predict(rows[:1])["prediction"][0] == pytest.approx(
+        result["prediction"][0], abs=1e-5
+    )
+    assert model.predict(rows[:0]).empty
+
+
+def test_a_saved_model_predicts_the_same(model, tables, tmp_path):
+    model.save(tmp_path / "m")
+    loaded, rows = Recommender.load(tmp_path / "m"), tables["group_ratings"][:20]
+    pd.testing.assert_frame_equal(loaded.predict(rows), model.predict(rows))
+    assert loaded.evaluate(write(tables, tmp_path / "d"))["test"] == model.report["test"]
+
+
+@pytest.fixture(scope="module")
+def default(tables):
+    return Recommender(epochs=6).fit(tables, **RATED)
+
+
+def test_each_known_criterion_helps(default):
+    held = default.data.group_ratings["split"].to_numpy() > 0
+    rows = generate.ratings()["group_ratings"][held]
+    errors = [
+        np.std(
+            default.predict(rows.drop(columns=RATED["criteria"][known:]))["prediction"].to_numpy()
+            - rows["rating"]
+        )
+        for known in range(4)
+    ]
+    assert errors == sorted(errors, reverse=True)
+
+
+def test_a_new_group_is_served_from_its_members_own_ratings(default, tables):
+    means = tables["user_ratings"].groupby("user")["rating"].mean().sort_values()
+    harsh, kind = (
+        default.recommend(users, 99)["score"].mean()
+        for users in (means.index[:4], means.index[-4:])
+    )
+    assert kind > harsh + 0.3
+
+
+def test_test_ratings_never_reach_the_model(tables):
+    split = np.random.default_rng(0).choice(
+        ["train", "validation", "test"], 2000, p=[0.8, 0.1, 0.1]
+    )
+    ratings = tables["group_ratings"].assign(split=split)
+    changed = ratings.assign(
+        rating=ratings["rating"].mask(split == "test", 9),
+        food=ratings["food"].mask(split == "test", 9),
+    )
+    first, second = (
+        Recommender(epochs=2).fit({**tables, "group_ratings": r}, **RATED)
+        for r in (ratings, changed)
+    )
+    pd.testing.assert_frame_equal(first.predict(ratings), second.predict(ratings))
+
+
+@pytest.mark.parametrize("name", ["ca-mcgrs", "ca-mcgrs-paper"])
+def test_any_scale_empty_cells_and_one_row(tables, name):
+    ratings = tables["group_ratings"].assign(food=lambda t: t["food"].mask(t.index % 3 == 0))
+    scaled = ratings.assign(rating=ratings["rating"] * 20 - 300, price=ratings["price"] / 1000)
+    small, large = (
+        Recommender(name, epochs=2).fit({"group_ratings": r}, **RATED).report["test"]
+        for r in (ratings, scaled)
+    )
+    assert large["rmse"] == pytest.approx(20 * small["rmse"], rel=0.02)
+    one = Recommender(name, epochs=1).fit({"group_ratings": ratings[:1]}, **RATED)
+    assert one.predict(ratings[:2])["prediction"].tolist() == [ratings["rating"][0]] * 2
