@@ -109,15 +109,20 @@ def plot(found: list[dict], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def fill(page: str, name: str, table: str) -> None:
+    """Replaces what stands between <!-- name --> and <!-- end --> in a page of the docs."""
+    path = ROOT / "docs" / page
+    path.write_text(
+        re.sub(f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\n\2", path.read_text())
+    )
+
+
 def main() -> None:
     found = races(read(RESULTS))
     usual = [race for race in found if not race["shape"].startswith("with ")]
     sweep = sorted((race for race in found if race not in usual), key=lambda race: race["work"])
-    page = ROOT / "docs/benchmarks.md"
-    text = page.read_text()
-    for name, some in (("main", usual), ("sweep", sweep)):
-        text = re.sub(f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{markdown(some)}\n\2", text)
-    page.write_text(text)
+    fill("benchmarks.md", "main", markdown(usual))
+    fill("benchmarks.md", "sweep", markdown(sweep))
     plot(
         [race for race in usual if not race["label"] and "float32" not in race["shape"]] or usual,
         ROOT / "docs/speed.png",

@@ -55,6 +55,13 @@ def test_daga_learns(data, device, options):
     )
 
 
+def test_daga_plus_stops_its_network_as_daga_does(data):
+    alone, plus = (
+        Recommender(name, **quick(name)).fit(data).history for name in ("daga", "daga-plus")
+    )
+    assert [epoch.get("validation") for epoch in plus[:4]] == [e.get("validation") for e in alone]
+
+
 def test_daga_plus_beats_counting():
     report = (
         Recommender("daga-plus", **{**QUICK, "evidence_steps": 200}).fit(town(groups=3000)).report

@@ -4,8 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "evidence/tally.h"
-#include "shared/ragged.h"
+#include "evidence/cooccurrence.h"
 
 namespace daga {
 
@@ -13,7 +12,6 @@ namespace daga {
 #define DAGA_COUNTS(X)         \
   X(members_with_item, 1)      \
   X(share_of_members, 4)       \
-  X(all_members, 1)            \
   X(focused_members, 16)       \
   X(member_visits, 1)          \
   X(recent_member_visits, 8)   \
@@ -34,6 +32,7 @@ namespace daga {
   X(users_like_members, 256)   \
   X(nearest_like_members, 256) \
   X(focused_like_own, 4096)    \
+  X(regressed_own, 64)         \
   X(group_size, 1)             \
   X(own_total, 1)              \
   X(history_total, 0.1f)       \
@@ -48,34 +47,6 @@ namespace daga {
 enum Count { DAGA_COUNTS(DAGA_NAME) kCounts };
 #undef DAGA_NAME
 using Counts = std::array<float, kCounts>;
-
-// The counts from groups_like_own up to group_size.
-struct alignas(32) Related {
-  float at[8];
-  float operator[](int i) const { return at[i]; }
-  void operator+=(const Related& other) {
-    for (int i = 0; i < 8; ++i) at[i] += other.at[i];
-  }
-};
-
-struct Visits {
-  float count, recent;
-};
-
-// Lists whose offsets and ids the bindings have checked.
-struct Adjacency {
-  const Index *ids, *offsets;
-  const Visits* values;
-  Index count;
-
-  Range operator[](Index i) const {
-    return i < 0 ? Range{0, 0} : Range{offsets[i], offsets[i + 1]};
-  }
-  void add_to(Tally& tally, Index i, float amount) const {
-    const Range list = (*this)[i];
-    tally.add(ids + list.begin, list.size(), amount);
-  }
-};
 
 struct Graph {
   Adjacency members;                  // of each group
@@ -96,8 +67,8 @@ struct Query {
 class Counter {
  public:
   static constexpr Index kOverlapping = 256;  // groups that share members, by Jaccard overlap
-  static constexpr Index kProfile = 512;      // items by which like groups and users are found
-  static constexpr Index kLikeOwn = 100, kLikeMembers = 24;  // how many of those are used
+  static constexpr Index kOwnProfile = 512, kMembersProfile = 48;  // items to find the like by
+  static constexpr Index kBudget = 1200;  // the neighbours' items that the members' search reads
   std::vector<Index> items;
   std::vector<Counts> counts;
 
@@ -107,11 +78,10 @@ class Counter {
     totals_ = {};
     count_members(graph, query);
     count_groups(graph, query);
-    count_neighbours(graph, query, first, extra);
+    count_related(graph, query, first, extra);
     for (size_t c = first; c < items.size(); ++c) {
       Counts& row = counts[c];
       row[share_of_members] = row[members_with_item] / larger(query.size, 1);
-      row[all_members] = row[share_of_members] == 1;
       std::copy(&totals_[group_size], &totals_[item_users], &row[group_size]);
       std::copy_n(graph.popularity + 4 * items[c], 4, &row[item_users]);
       slots_[items[c]] = -1;
@@ -161,14 +131,14 @@ class Counter {
       row[recent_own_visits] = visits.recent;
     });
     totals_[own_total] = graph.visits[query.group].size();
-    people_.reset(graph.members.count);
-    for (Index m = 0; m < query.size; ++m) graph.user_groups.add_to(people_, query.users[m], 1);
+    groups_.reset(graph.members.count);
+    for (Index m = 0; m < query.size; ++m) graph.user_groups.add_to(groups_, query.users[m], 1);
     auto jaccard = [&](Index g, float shared) {
       return g == query.group ? 0 : shared / (query.size + graph.members[g].size() - shared);
     };
-    for (const uint64_t key : people_.best(kOverlapping, jaccard)) {
+    for (const uint64_t key : groups_.best(kOverlapping, jaccard)) {
       const Index g = RankKey::item(key);
-      const float overlap = RankKey::score(key), weight = overlap * overlap, shared = people_[g];
+      const float overlap = RankKey::score(key), weight = overlap * overlap, shared = groups_[g];
       const float focus = weight / graph.visits[g].size(),
                   inside = shared == graph.members[g].size();
       totals_[overlap_total] += weight;
@@ -183,84 +153,45 @@ class Counter {
     }
   }
 
-  // Item-item co-occurrence without an item-item table: the items of the `limit` owners (groups or
-  // users) who have most in common with a profile. `use(owner, weight, sharp weight)` gets two
-  // weightings, each summing to 1.
-  template <class Use>
-  void neighbours(const Adjacency& owners_of, const Adjacency& items_of, Index limit,
-                  const Index* skip, Index skips, Use use) {
-    people_.reset(items_of.count);
-    for (const uint64_t key : profile_) {
-      const Index item = RankKey::item(key);
-      const float rarity = 1 / std::sqrt(1.f + owners_of[item].size());
-      owners_of.add_to(people_, item, RankKey::score(key) * rarity);
-    }
-    for (Index i = 0; i < skips; ++i)
-      if (skip[i] >= 0) people_.add(skip + i, 1, NAN);  // no score of NaN is positive
-    const auto& nearest = people_.best(limit, [&](Index owner, float shared) {
-      return shared / std::sqrt(float(larger(items_of[owner].size(), 1)));
-    });
-    float top = 0, total = 0, sharp_total = 0;
-    for (const uint64_t key : nearest) top = std::max(top, RankKey::score(key));
-    auto sharp = [&](uint64_t key) {
-      const float ratio = RankKey::score(key) / top, square = ratio * ratio;
-      return std::max(square * square * square, 1e-12f);
-    };
-    for (const uint64_t key : nearest) total += RankKey::score(key), sharp_total += sharp(key);
-    for (const uint64_t key : nearest)
-      use(RankKey::item(key), RankKey::score(key) / total, sharp(key) / sharp_total);
-  }
-
-  void choose_profile(size_t first, Count by) {
-    profile_.clear();
+  void choose_profile(size_t first, Count by, Index limit) {
+    auto& profile = cooccurrence_.profile;
+    profile.clear();
     for (size_t c = first; c < items.size(); ++c)
-      if (counts[c][by] > 0) profile_.push_back(RankKey::of(counts[c][by], items[c]));
-    if (Index(profile_.size()) <= kProfile) return;
-    keep_largest(profile_.data(), profile_.size(), kProfile);
-    profile_.resize(kProfile);
+      if (counts[c][by] > 0) profile.push_back(RankKey::of(counts[c][by], items[c]));
+    if (Index(profile.size()) <= limit) return;
+    keep_largest(profile.data(), profile.size(), limit);
+    profile.resize(limit);
   }
 
-  // Adds `amounts` to the co-occurrence counts of each item of a list.
-  void spread(const Adjacency& lists, Index owner, Related amounts) {
-    const Range list = lists[owner];
-    reached_.add(lists.ids + list.begin, list.size(), amounts[0] + amounts[2] + amounts[3]);
-    for (Index e = list.begin; e < list.end; ++e) related_[lists.ids[e]] += amounts;
-  }
-
-  void count_neighbours(const Graph& graph, const Query& query, size_t first, Index extra) {
-    reached_.reset(slots_.size());
-    related_.resize(slots_.size());
-    choose_profile(first, own_visits);
-    const Index own = profile_.size();
-    neighbours(graph.item_groups, graph.visits, kLikeOwn, &query.group, 1,
-               [&](Index g, float weight, float sharp) {
-                 spread(graph.visits, g,
-                        Related{weight, sharp, 0, 0, 0, weight / graph.visits[g].size()});
-               });
-    neighbours(graph.item_users, graph.histories, kLikeOwn, query.users, query.size,
-               [&](Index user, float weight, float) {
-                 spread(graph.histories, user, Related{0, 0, weight});
-               });
-    choose_profile(first, focused_members);
-    neighbours(graph.item_users, graph.histories, kLikeMembers, query.users, query.size,
-               [&](Index user, float weight, float sharp) {
-                 spread(graph.histories, user, Related{0, 0, 0, weight, sharp});
-               });
+  void count_related(const Graph& graph, const Query& query, size_t first, Index extra) {
+    Cooccurrence& co = cooccurrence_;
+    co.reset(slots_.size());
+    choose_profile(first, own_visits, kOwnProfile);
     // The more a group has done, the further down the ranking its next visit may lie.
+    const Index own = co.profile.size(), budget = own ? 400 + 128 * own : 0;
+    for (const auto& [g, weight, sharp] :
+         co.nearest(graph.item_groups, graph.visits, &query.group, 1, budget))
+      co.spread(graph.visits, g, {weight, sharp, 0, 0, 0, weight / graph.visits[g].size()});
+    co.regress(graph.visits, regressed_own - groups_like_own);
+    for (const auto& [user, weight, sharp] :
+         co.nearest(graph.item_users, graph.histories, query.users, query.size, budget / 4))
+      co.spread(graph.histories, user, {0, 0, weight});
+    choose_profile(first, focused_members, kMembersProfile);
+    for (const auto& [user, weight, sharp] :
+         co.nearest(graph.item_users, graph.histories, query.users, query.size, kBudget + 16 * own))
+      co.spread(graph.histories, user, {0, 0, 0, weight, sharp});
+
     auto unlisted = [&](Index item, float weight) { return slots_[item] < 0 ? weight : 0; };
-    for (const uint64_t key : reached_.best(extra + 4 * own, unlisted))
+    for (const uint64_t key : co.reached.best(extra + 4 * own, unlisted))
       candidate(RankKey::item(key));
     for (size_t c = first; c < items.size(); ++c)
-      for (int i = 0; i < group_size - groups_like_own; ++i)
-        counts[c][groups_like_own + i] = related_[items[c]][i];
-    reached_.each([&](Index item) { related_[item] = Related{}; });
+      std::copy_n(co[items[c]].data(), group_size - groups_like_own, &counts[c][groups_like_own]);
   }
 
   std::vector<int32_t> slots_;  // each item's place in `items`, or -1
-  std::vector<uint64_t> profile_;
   Counts totals_;
-  std::vector<Related> related_;  // by item; zero between queries
-  Tally people_, reached_;
+  Tally groups_;
+  Cooccurrence cooccurrence_;
 };
 
 }  // namespace daga

@@ -39,7 +39,7 @@ class Tally {
 
   // The RankKeys of the `limit` ids with the highest positive `score(id, sum)`, in no order.
   template <class Score>
-  const std::vector<uint64_t>& best(Index limit, Score score) {
+  std::vector<uint64_t>& best(Index limit, Score score) {
     keys_.resize(count_);
     Index n = 0;
     for (Index i = 0; i < count_; ++i) {

@@ -36,7 +36,7 @@ class Job:
     """What a model trains on."""
 
     index: Index  # of the training events
-    validate: Callable[["Model"], float | None]  # None when there is nothing to validate on
+    validate: Callable[[Any], float | None]  # of a model; None with nothing to validate on
     new_items_only: bool = False
 
 

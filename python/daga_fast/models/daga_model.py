@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,15 @@ from .daga_batches import MAX_MEMBERS, Examples
 from .daga_losses import Losses, SampledLosses
 from .row_optimizer import RowRMSprop
 from .scores import ComputedScores, LinearScores, row_blocks
+
+
+class _NetworkAlone(NamedTuple):
+    """DAGA's own scores, whatever a subclass adds to them."""
+
+    model: "DagaModel"
+
+    def scores(self, index: Index, groups: Groups) -> LinearScores:
+        return DagaModel.scores(self.model, index, groups)
 
 
 class DagaModel(Model):
@@ -54,7 +63,7 @@ class DagaModel(Model):
                 s.epochs * has_groups,
                 groups,
                 losses.primary,
-                validate=lambda: job.validate(self),
+                validate=lambda: job.validate(_NetworkAlone(self)),
                 patience=s.patience,
                 start=self.network.copy_user_predictor,
             ),

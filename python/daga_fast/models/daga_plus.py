@@ -28,9 +28,10 @@ _SEEN = [NAMES.index("members_with_item"), NAMES.index("own_visits")]
 
 @dataclass(frozen=True)
 class DagaPlusSettings(DagaSettings):
-    evidence_steps: int = 800
+    pretrain_epochs: int = 20
+    evidence_steps: int = 1600
     evidence_rate: float = 0.02
-    related_items: int = 192
+    related_items: int = 128
 
 
 def _prior_inputs(index: Index) -> Tensor:
@@ -106,15 +107,24 @@ class DagaPlus(DagaModel):
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         evidence, parts = index.cached(Evidence), []
         for start in range(0, len(groups), _COUNTED):
-            some = groups.take(np.arange(start, min(start + _COUNTED, len(groups))))
+            rows = np.arange(start, min(start + _COUNTED, len(groups)))
+            some = groups if len(rows) == len(groups) else groups.take(rows)
             candidates, counts = evidence.count(index, some, self.settings.related_items)
             parts.append(candidates.with_values(self._lifts(counts).cpu().numpy()))
         boosts, blend = Lists.joined(parts), float(self.blend)
+        # Frozen weights are those of a finished model, whose bias can be kept.
+        bias = (
+            self._bias(index)
+            if self.evidence.prior.weight.requires_grad
+            else index.cached(self._bias)
+        )
         if not blend:
-            return LinearScores.of_bias(len(groups), self._prior(index), boosts)
+            return LinearScores.of_bias(len(groups), bias, boosts)
         daga = super().scores(index, groups)
-        bias = self._prior(index).add_(daga.bias, alpha=blend)
         return LinearScores(daga.x * blend, daga.table, bias, boosts)
+
+    def _bias(self, index: Index) -> Tensor:
+        return self._prior(index) + self.blend * self.network.item_tables[-1].bias
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
         evidence = index.cached(Evidence)
@@ -158,7 +168,8 @@ class DagaPlus(DagaModel):
 
     def phases(self, job: Job) -> list[Phase]:
         s, train = self.settings, job.index.data
-        steps = -(-s.evidence_steps // _EPOCHS)
+        # Few visits would be learned by heart.
+        steps = -(-min(s.evidence_steps, max(len(train.group_items) // 4, 300)) // _EPOCHS)
 
         def batches(rng: np.random.Generator) -> list:
             found: list = []

@@ -1,0 +1,102 @@
+// Item-item co-occurrence with no item-item table: from a profile of items, to the owners (groups
+// or users) who have most of them, to those owners' other items.
+#pragma once
+
+#include <array>
+#include <cmath>
+
+#include "evidence/adjacency.h"
+
+namespace daga {
+
+class Cooccurrence {
+ public:
+  using Sums = std::array<float, 8>;
+  struct Neighbour {
+    Index owner;
+    float weight, sharp;  // similarity and its sixth power, each as a share of all
+  };
+  std::vector<uint64_t> profile;  // RankKeys of (weight, item)
+  Tally reached;                  // the items that have sums
+
+  void reset(Index items) {
+    reached.each([&](Index item) { sums_[item] = {}; });
+    reached.reset(items);
+    if (Index(sums_.size()) < items) sums_.resize(items), wanted_.resize(items);
+  }
+
+  const Sums& operator[](Index item) const { return sums_[item]; }
+
+  // The owners most like the profile, nearest first, until their lists hold `budget` items.
+  const std::vector<Neighbour>& nearest(const Adjacency& owners_of, const Adjacency& items_of,
+                                        const Index* skip, Index skips, Index budget) {
+    owners_.reset(items_of.count);
+    for (const uint64_t key : profile) {
+      const Index item = RankKey::item(key);
+      owners_of.add_to(owners_, item,
+                       RankKey::score(key) / std::sqrt(1.f + owners_of[item].size()));
+    }
+    for (Index i = 0; i < skips; ++i)
+      if (skip[i] >= 0) owners_.add(skip + i, 1, NAN);  // no score of NaN is positive
+    auto& best = owners_.best(smaller(kNeighbours, budget / 3), [&](Index owner, float shared) {
+      return shared / std::sqrt(float(larger(items_of[owner].size(), 1)));
+    });
+    std::sort(best.begin(), best.end(), std::greater<>());
+    found_.clear();
+    float total = 0, sharp_total = 0;
+    for (const uint64_t key : best) {
+      if (budget <= 0) break;
+      const float weight = RankKey::score(key) / RankKey::score(best[0]), square = weight * weight;
+      found_.push_back({RankKey::item(key), weight, square * square * square});
+      total += weight, sharp_total += found_.back().sharp;
+      budget -= items_of[RankKey::item(key)].size();
+    }
+    for (Neighbour& n : found_) n.weight /= total, n.sharp /= sharp_total;
+    return found_;
+  }
+
+  void spread(const Adjacency& lists, Index owner, const Sums amounts) {
+    const Range list = lists[owner];
+    reached.add(lists.ids + list.begin, list.size(), amounts[0] + amounts[2] + amounts[3]);
+    const Index* ids = lists.ids;
+    Sums* sums = sums_.data();
+    for (Index e = list.begin; e < list.end; ++e) {
+      Sums next = sums[ids[e]];
+      for (int i = 0; i < 8; ++i) next[i] += amounts[i];
+      sums[ids[e]] = next;
+    }
+  }
+
+  // Sets sum `slot` to the ridge regression of the profile on the last neighbours found, which
+  // must have been spread. This is EASE's score, from those neighbours alone: unlike a plain sum,
+  // it does not count twice what two neighbours have in common.
+  void regress(const Adjacency& lists, int slot) {
+    for (const uint64_t key : profile) wanted_[RankKey::item(key)] = 1;
+    const float penalty = 1 + profile.size();
+    std::array<float, kNeighbours> weights{};
+    for (int sweep = 0; sweep < kSweeps; ++sweep)
+      for (size_t n = 0; n < found_.size(); ++n) {
+        const Range list = lists[found_[n].owner];
+        float missing = -penalty * weights[n];
+        for (Index e = list.begin; e < list.end; ++e) missing += wanted_[lists.ids[e]];
+        const float step = (sweep ? 1 : 0.25f) * missing / (list.size() + penalty);
+        weights[n] += step;
+        for (Index e = list.begin; e < list.end; ++e) wanted_[lists.ids[e]] -= step;
+      }
+    for (const uint64_t key : profile) wanted_[RankKey::item(key)] -= 1;
+    reached.each([&](Index item) {
+      sums_[item][slot] = std::max(0.02f - wanted_[item], 0.f);  // the offset keeps a slight "no"
+      wanted_[item] = 0;
+    });
+    for (const uint64_t key : profile) wanted_[RankKey::item(key)] = 0;
+  }
+
+ private:
+  static constexpr int kNeighbours = 128, kSweeps = 3;
+  Tally owners_;
+  std::vector<Neighbour> found_;
+  std::vector<Sums> sums_;     // by item
+  std::vector<float> wanted_;  // by item: the profile, less the regression so far
+};
+
+}  // namespace daga
