@@ -84,8 +84,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(STUDIES))
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--tables", action="store_true", help="only rewrite the tables")
     args = parser.parse_args()
-    for name in args.studies or STUDIES:
+    for name in [] if args.tables else args.studies or STUDIES:
         study = STUDIES[name]
         table = compare(
             study.data, study.models, study.seeds, options=study.options, device=args.device
@@ -101,7 +102,8 @@ def main() -> None:
             sep="\n",
             flush=True,
         )
-        fill("accuracy.md", name, markdown(study, rows))
+    for name, rows in json.loads(RESULTS.read_text()).items():
+        fill("accuracy.md", name, markdown(STUDIES[name], rows))
 
 
 if __name__ == "__main__":

@@ -65,7 +65,27 @@ def _peak_megabytes(run):
 
 
 @pytest.fixture
-def race(benchmark, request):
+def record(request):
+    def add(work, shape, seconds, limit_ms=None, contender="ours", megabytes=None, target=None):
+        RECORDS.append(
+            {
+                "work": work,
+                "shape": shape,
+                "device": DEVICE.type,
+                "label": request.config.getoption("--label"),
+                "contender": contender,
+                "ms": round(seconds * 1e3, 4),
+                "mb": megabytes and round(megabytes, 1),
+                "target": target,
+                "limit_ms": limit_ms,
+            }
+        )
+
+    return add
+
+
+@pytest.fixture
+def race(benchmark, record):
     """race(work, shape, contender, run). "ours" and "floor" are special contenders."""
 
     def timed(work, shape, contender, run, *, target=2.0, limit_ms=None, seconds=0.5, memory=True):
@@ -88,19 +108,7 @@ def race(benchmark, request):
         benchmark.pedantic(synced, rounds=rounds, warmup_rounds=rounds // 4)
         ops.check_errors()
         if benchmark.stats:
-            RECORDS.append(
-                {
-                    "work": work,
-                    "shape": shape,
-                    "device": DEVICE.type,
-                    "label": request.config.getoption("--label"),
-                    "contender": contender,
-                    "ms": round(benchmark.stats["median"] * 1e3, 4),
-                    "mb": megabytes and round(megabytes, 1),
-                    "target": target,
-                    "limit_ms": limit_ms,
-                }
-            )
+            record(work, shape, benchmark.stats["median"], limit_ms, contender, megabytes, target)
 
     return timed
 
@@ -123,11 +131,11 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section(f"ours against the rivals: {machine}")
     terminalreporter.write_line(report.console(RECORDS))
     if path := config.getoption("--results"):
-        fresh = {report.race_of(record) for record in RECORDS}
+        fresh = {report.race_of(one) for one in RECORDS}
         kept = (
             [r for r in report.read(path) if report.race_of(r) not in fresh]
             if path.exists()
             else []
         )
-        records = kept + [{**record, "machine": machine} for record in RECORDS]
-        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+        records = kept + [{**one, "machine": machine} for one in RECORDS]
+        path.write_text("".join(json.dumps(one) + "\n" for one in records))

@@ -32,9 +32,8 @@ def races(records: list[dict]) -> list[dict]:
         rivals = sorted(field.values(), key=lambda record: record["ms"])
         ratio, verdict = rivals[0]["ms"] / ours["ms"] if rivals else None, ""
         if ours["limit_ms"]:
-            verdict = (
-                f"{'met' if ours['ms'] <= ours['limit_ms'] else 'MISSED'} ({ours['limit_ms']:g} ms)"
-            )
+            verdict = "met" if ours["ms"] <= ours["limit_ms"] else "MISSED"
+            verdict += f" ({_ms(ours['limit_ms'])} ms)"
         if ratio and "MISSED" not in verdict:
             near = floor and floor > rivals[0]["ms"] / 2 and ours["ms"] <= NEAR_FLOOR * floor
             verdict = "met" if ratio >= ours["target"] else "met (floor)" if near else "MISSED"
@@ -52,7 +51,8 @@ def console(records: list[dict]) -> str:
         floor = f", floor {_ms(race['floor'])} ms" if race["floor"] else ""
         memory = "" if race["mb"] is None else f", {race['mb']} MB"
         lines.append(
-            f"{race['work']}, {race['shape']}: {_ms(race['ms'])} ms{memory}{floor}  {race['verdict']}"
+            f"{race['work']}, {race['shape']}: "
+            f"{_ms(race['ms'])} ms{memory}{floor}  {race['verdict']}"
         )
         for rival in race["rivals"]:
             memory = "" if rival["mb"] is None else f"{rival['mb']:>9.1f} MB"

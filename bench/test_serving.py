@@ -18,7 +18,7 @@ GROUPS = 10_000
 
 @pytest.fixture(scope="module")
 def model():
-    """Briefly trained, which costs the same to serve. DAGA is blended in, as it is at its slowest."""
+    """Briefly trained, which costs the same to serve, and with DAGA blended in, the slower case."""
     brief = {"pretrain_epochs": 2, "epochs": 1, "evidence_steps": 100}
     fitted = Recommender("daga-plus", device=DEVICE, **brief).fit(weeplaces()[1])
     fitted.model.blend.fill_(0.1)

@@ -53,7 +53,7 @@ def test_the_plain_forms_are_the_same_model(form):
 @contenders("floor", *FORMS, *["eager, graph", "compiled, graph"] * ON_GPU)
 @shapes()
 def test_step(race, shape, contender):
-    """Ours goes through an epoch's batches; a rival repeats one of median size, built beforehand."""
+    """Ours goes through an epoch's batches; a rival repeats a prebuilt one of median size."""
     model, losses, batches, typical = setup(precision=str(shape.dtype).removeprefix("torch."))
     (adam,), net = model.optimizers(), model.network
     if contender == "ours":

@@ -15,6 +15,7 @@ from daga_fast.ops._native import native_bfloat16
 from .conftest import DEVICE
 
 DTYPE = torch.bfloat16 if native_bfloat16(DEVICE) else torch.float32
+GENERATED = 8643, 25_081, 20_000, 55  # users, items, groups and history, like Weeplaces
 
 
 @dataclass(frozen=True)
@@ -94,4 +95,4 @@ def weeplaces():
     folder = Path(os.environ.get("DAGA_FAST_DATA", "."), "weeplaces")
     if folder.is_dir():
         return "Weeplaces", load(folder)
-    return "generated", load(generate.interactions(8643, 25_081, 20_000, history=55))
+    return "generated", load(generate.interactions(*GENERATED))

@@ -111,3 +111,9 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"torch", "numpy", "pandas"} & set(loaded.stdout.split())
+
+
+def test_demo(run):
+    result = run("demo")
+    assert len(result["items"]) == 5
+    assert result["test"]["ndcg@20"] > result["details"]["test"]["baselines"]["votes"]["ndcg@20"]

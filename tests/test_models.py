@@ -26,7 +26,7 @@ def data():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", RANKERS)
-def test_contract(name, device, data, tmp_path):
+def test_contract_of_every_model(name, device, data, tmp_path):
     model = Recommender(name, device=device, **quick(name)).fit(data, out=tmp_path / "m")
     top = model.recommend(["3", "7", "11"], 12, explain=True)
     assert top["item"].nunique() == 12

@@ -164,6 +164,23 @@ def test_batch_files(model, tmp_path):
     assert not any(cell.startswith("=") for cell in cells)
 
 
+def test_a_groups_file_of_floats_joins_whole_numbers(model):
+    floats, whole = (frame("group user", f"g 1{end}", f"g 5{end}") for end in (".0", ""))
+    pd.testing.assert_frame_equal(model.recommend_many(floats), model.recommend_many(whole))
+
+
+def test_timed_events_join_a_model_that_had_no_times():
+    model = Recommender("usual").fit(town())
+    before = len(model.data.group_items)
+    export = {
+        "members": frame("group user", "3 ann"),
+        "group_items": frame("group item time", *(f"3 pier 2024-01-0{day}" for day in "123456789")),
+    }
+    assert len(model.add(export).add(export).data.group_items) == before + 9
+    assert items(model, group=3, k=1) == ["pier"]
+    assert len(model.data.members[model.data.groups.lookup["3"]]) > 1
+
+
 def test_calls_from_several_threads(model):
     rosters = [[str(i), str(i + 4)] for i in range(60)]
     with ThreadPoolExecutor(4) as pool:

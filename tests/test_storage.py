@@ -74,6 +74,7 @@ def test_resume_ends_where_an_unbroken_run_does(
         resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0
     )
     assert not list(tmp_path.glob("*checkpoint*"))
+    assert fit(out=tmp_path, resume=True).history == resumed.history  # finished, so only loaded
 
 
 def test_resume_refuses_another_run(tmp_path, monkeypatch, data):

@@ -79,7 +79,7 @@ class Run:
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
             model = build(self.name, data, self.changes).to(self.device)
-            identity = self._identity(data, model) if self.out else {}
+            identity = self.identity(data) if self.out else {}
 
             def save(checkpoint: Checkpoint) -> None:
                 content = {"run": identity, "progress": checkpoint[0]}
@@ -95,10 +95,11 @@ class Run:
             return winner, build(winner, data, {}).to(self.device), history, [note]
         return self.name, model, history, []
 
-    def _identity(self, data: Dataset, model: Model) -> dict[str, Any]:
+    def identity(self, data: Dataset) -> dict[str, Any]:
+        """What must be the same for one run to go on from another."""
         return {
             "model": self.name,
-            "settings": dataclasses.asdict(model.settings),
+            "settings": dataclasses.asdict(settings_for(self.name, self.changes)),
             "seed": self.seed,
             "new_items_only": self.new_items_only,
             "data": datasets.fingerprint(data),

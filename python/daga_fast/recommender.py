@@ -36,7 +36,7 @@ class _State(NamedTuple):
 
     model: Model
     data: Dataset
-    index: Index
+    events: Index
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "_State":
@@ -75,6 +75,7 @@ class Recommender:
         self.report: dict[str, Any] = {}
         self.history: list[dict[str, Any]] = []
         self._current: _State | None = None
+        self._run: dict[str, Any] = {}  # for --resume to know its own finished run
         self._writing = Lock()
 
     @property
@@ -105,7 +106,7 @@ class Recommender:
         Args:
             data: a known name, a folder, or DataFrames by table name.
             out: a model folder, which gets checkpoints and then the model.
-            resume: go on from the checkpoint in `out`, if it has one.
+            resume: go on from the checkpoint in `out`, if it has one. A finished run is loaded.
             options: fields of `DataOptions`.
         """
         self.device = distributed.join(self.device)
@@ -127,7 +128,20 @@ class Recommender:
             out=path,
             resume=resume,
         )
+        identity = run.identity(dataset) if path else {}
+        finished = (
+            path and not (path / folder.CHECKPOINT).exists() and (path / folder.MODEL).exists()
+        )
+        if path and finished and resume and not overwrite:
+            done = self.load(path, self.device)
+            if done._run != identity:
+                raise InputError(
+                    f"{path} already holds a model, from another run; pass --overwrite"
+                )
+            vars(self).update(vars(done))
+            return self
         self.name, model, self.history, notes = run.train(dataset)
+        self._run = identity
         self.options, self._current = read, _State.of(model, dataset)
         self.report = self.evaluate()
         self.report["notes"] += notes
@@ -235,7 +249,7 @@ class Recommender:
         model, data, index = self._state
         closed, unknown_items = Filters(**filters).closed(index)
         _warn("items", unknown_items)
-        requests = batch.read_requests(groups, self.options.columns)
+        requests = batch.read_requests(groups, self.options.columns, data)
         size = max(min(model.batch_groups, 2_000_000 // min(_count(k), index.items)), 1)
         counts = {"groups": 0, "failed": 0, "with_unknown_members": 0}
 
@@ -303,6 +317,7 @@ class Recommender:
             "seed": self.seed,
             "new_items_only": self.new_items_only,
             "data_options": dataclasses.asdict(self.options),
+            "run": self._run,
             "report": self.report,
             "history": self.history,
         }
@@ -319,13 +334,14 @@ class Recommender:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "cpu") -> Self:
-        device = distributed.join(find_device(device))
+        device = find_device(device)
         content, parts = folder.read(Path(path), folder.MODEL)
         try:
             chosen = {name: content[name] for name in ("model", "seed", "new_items_only")}
             self = cls(**chosen, device=device, **content["settings"])
             self.options = DataOptions.of(content["data_options"])
             self.report, self.history = content["report"], content["history"]
+            self._run = content["run"]
             data = datasets.unpack(parts)
             with torch.random.fork_rng([]):
                 model = fitting.build(content["model"], data, content["settings"])

@@ -106,7 +106,8 @@ class Trainer:
         ops.check_errors()
         if not math.isfinite(loss):
             raise DivergedError(
-                f"the loss is {loss} in epoch {state.epoch + 1} of {phase.name}; lower the learning rate"
+                f"the loss is {loss} in epoch {state.epoch + 1} of {phase.name}; "
+                "lower the learning rate"
             )
         state.epoch += 1
         record: dict[str, Any] = {"phase": phase.name, "epoch": state.epoch, "loss": loss}

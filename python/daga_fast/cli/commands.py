@@ -16,6 +16,7 @@ from .. import __version__, comparison, distributed, ops
 from ..data import DataOptions, generate
 from ..data import prepare as preparing
 from ..data.ids import split_ids
+from ..devices import find_device
 from ..errors import InputError
 from ..literals import literal
 from ..models import MODELS
@@ -59,7 +60,8 @@ def demo(args: Namespace) -> Result:
     model = Recommender(device=args.device, progress=True, width=96, pretrain_epochs=15).fit(tables)
     members = tables["members"].query("group == 0")["user"].drop_duplicates().astype(str).tolist()
     items = model.recommend(members, 5)
-    shown = f"{text.report(model.report)}\n\nFor users {', '.join(members)}:\n{text.recommendations(items)}"
+    heading = f"\nFor users {', '.join(members)}:"
+    shown = "\n".join([text.report(model.report), heading, text.recommendations(items)])
     return {**model.report, "members": members, **_items(items)}, shown
 
 
@@ -90,7 +92,8 @@ def train(args: Namespace) -> Result:
 
 
 def evaluate(args: Namespace) -> Result:
-    report = Recommender.load(args.folder, args.device).evaluate(args.data, args.k)
+    device = distributed.join(find_device(args.device))
+    report = Recommender.load(args.folder, device).evaluate(args.data, args.k)
     distributed.leave()
     return report, text.report(report)
 

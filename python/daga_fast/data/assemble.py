@@ -1,6 +1,7 @@
 """Joins tables of text into one `Dataset` of numbers."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from .dataset import EVENT_TABLES, DataOptions, Dataset, events
-from .ids import Ids, sample
+from .ids import Ids, all_floats, as_integers, sample
 from .lists import Lists
 from .table import Table, key
 from .times import read_times
@@ -41,9 +42,9 @@ def assemble(
         if len(table) > MAX_ROWS:
             raise InputError(f"{table.name} has {len(table):,} rows; the limit is {MAX_ROWS:,}")
     notes: list[str] = []
-    users, user_codes = _number("user", tables, known and known.users)
-    items, item_codes = _number("item", tables, known and known.items)
-    groups, group_codes = _number("group", tables, known and known.groups)
+    users, user_codes = _number("user", tables, known.users if known else None)
+    items, item_codes = _number("item", tables, known.items if known else None)
+    groups, group_codes = _number("group", tables, known.groups if known else None)
     nobody = np.zeros(0, np.int32)
     pairs = group_codes.get("members", nobody), user_codes.get("members", nobody)
     members = Lists.of_pairs(*pairs, (len(groups), len(users))).with_values(None)
@@ -53,7 +54,8 @@ def assemble(
     contexts = {
         name: _context_values(name, rated, known) for name in options.contexts or [] if rated
     }
-    frames, kinds = dict.fromkeys(EVENT_TABLES, events()), set()
+    frames: dict[str, Any] = dict.fromkeys(EVENT_TABLES, events())
+    kinds = set()
     for name in filter(tables.__contains__, EVENT_TABLES):
         table, by_group = tables[name], name.startswith("group")
         owners = (group_codes if by_group else user_codes)[name]
@@ -104,7 +106,7 @@ def rating_fields(
     table: Table, criteria: list[str], contexts: dict[str, list[str]], required: bool
 ) -> dict[str, np.ndarray]:
     """The criteria and contexts of each row. Unless `required`, a column may be absent."""
-    fields = {}
+    fields: dict[str, np.ndarray] = {}
     for i, name in enumerate(criteria):
         given = required or name in table
         values = table.numbers(name, optional=True) if given else np.full(len(table), np.nan)
@@ -119,14 +121,10 @@ def rating_fields(
 def _number(kind: str, tables: Mapping[str, Table], known: Ids | None) -> tuple[Ids, Codes]:
     columns = {name: t.ids(kind) for name, t in tables.items() if kind in LAYOUT[name]}
     distinct = {name: pc.unique(cells) for name, cells in columns.items() if len(cells)}
-
-    def all_floats(names: pa.Array) -> bool:
-        return bool(pc.all(pc.match_substring_regex(names, r"^-?\d+\.0$")).as_py())
-
     floats = [name for name, names in distinct.items() if all_floats(names)]
     if len(floats) < len(distinct) or (known and not all_floats(known.array)):
         for name in floats:
-            columns[name] = pc.utf8_slice_codeunits(columns[name], 0, -2)
+            columns[name] = as_integers(columns[name])
             distinct[name] = pc.unique(columns[name])
     if known is None:
         _check_joins(kind, tables, distinct)

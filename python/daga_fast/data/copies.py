@@ -39,7 +39,12 @@ def without_copies(data: Dataset, mode: str, visits: pd.DataFrame | None = None)
     if mode == "auto":
         mode = "all" if not (by_booking or by_time) and share_recorded(data, all) > 0.5 else "none"
     if mode != "none" and not (by_booking or by_time):
-        found.append(_counted_off(rows, attended, mode))
+        paired = _counted_off(rows, attended, mode)
+        found.append(paired["row"].to_numpy())
+        if mode == "one":  # the visit stays in that member's history alone
+            recorder = pd.Series(paired["owner"].to_numpy(), visits.index[paired["visit"]])
+            column = recorder.reindex(data.group_items.index, fill_value=-1)
+            data = replace(data, group_items=data.group_items.assign(recorder=column))
     solo = np.ones(len(own), bool)
     solo[np.concatenate(found)] = False
     if solo.all():
@@ -87,13 +92,13 @@ def _near_in_time(rows: pd.DataFrame, attended: pd.DataFrame, reach: float) -> n
     return matched["row"][matched["visit"].notna()].to_numpy()
 
 
-def _counted_off(rows: pd.DataFrame, attended: pd.DataFrame, mode: str) -> np.ndarray:
-    """One row for each visit ("one"), or for each member of each visit ("all")."""
+def _counted_off(rows: pd.DataFrame, attended: pd.DataFrame, mode: str) -> pd.DataFrame:
+    """Pairs one row with each visit ("one"), or with each member of each visit ("all")."""
     by = ["owner" if mode == "all" else "group", "item"]
     if mode == "one":
         rows = rows.merge(
             attended[["owner", "item", "group"]].drop_duplicates(), on=["owner", "item"]
         )
         attended = attended.drop_duplicates("visit")
-    rows = rows.merge(attended.groupby(by).size().rename("visits").reset_index(), on=by)
-    return rows["row"][rows.groupby(by).cumcount() < rows["visits"]].to_numpy()
+    rows, attended = (t.assign(turn=t.groupby(by).cumcount()) for t in (rows, attended))
+    return rows.merge(attended[[*by, "turn", "visit"]], on=[*by, "turn"])

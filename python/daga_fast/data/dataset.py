@@ -36,7 +36,7 @@ class DataOptions:
     def of(cls, options: Mapping[str, Any]) -> Self:
         """From a caller's or a file's values, checked."""
         defaults = {**vars(cls()), "criteria": [], "contexts": [], "time_format": ""}
-        values = {
+        values: dict[str, Any] = {
             n: list(v) if isinstance(v, tuple) else v for n, v in options.items() if v is not None
         }
         for name, value in values.items():
@@ -64,7 +64,9 @@ class DataOptions:
 class Dataset:
     """Every table of events has `owner` (a user or a group), `item` and `split`.
 
-    Interactions may have `time` and `booking`. Ratings have `rating`, `criterion0`... (NaN where
+    Interactions may have `time` and `booking`, and group visits a `recorder`: the one member whose
+    history held the visit, or -1.
+    Ratings have `rating`, `criterion0`... (NaN where
     empty) and `context0`... (-1 where empty).
     """
 

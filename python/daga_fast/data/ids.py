@@ -35,9 +35,22 @@ class Ids:
         """-1 for an unknown id."""
         return pc.index_in(names, self.array).fill_null(-1).to_numpy().copy()
 
+    def spelled_alike(self, names: pa.ChunkedArray) -> pa.ChunkedArray:
+        """A column of 516.0 as 516, if that is how these ids are written."""
+        return as_integers(names) if all_floats(names) and not all_floats(self.array) else names
+
     def extended(self, names: pa.Array) -> "Ids":
         """With the unknown ones of the distinct `names` at the end."""
         return Ids(pa.concat_arrays([self.array, names.filter(self.codes(names) < 0)]))
+
+
+def all_floats(names: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether every id is a whole number that was written as a float, as 516.0."""
+    return bool(pc.all(pc.match_substring_regex(names, r"^-?\d+\.0$")).as_py())
+
+
+def as_integers(names: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_slice_codeunits(names, 0, -2)
 
 
 def text(value: object) -> str:

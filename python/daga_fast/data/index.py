@@ -72,7 +72,12 @@ class Index:
     def histories(self) -> Lists:
         """Each user's items."""
         matrix = self._matrix(self.data.user_items, len(self.data.users))
-        if self.data.joined:
+        if "recorder" in (visits := self.data.group_items):
+            recorded = visits[visits["recorder"] >= 0]
+            matrix = matrix + self._matrix(
+                recorded.assign(owner=recorded["recorder"]), matrix.shape[0]
+            )
+        elif self.data.joined:
             matrix = matrix + self.company.matrix(self.items)
         return Lists.of_matrix(matrix)
 

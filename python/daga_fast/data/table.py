@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ SUFFIXES = (".csv", ".tsv", ".parquet")
 HEADER_LINES = 30  # how far down a header may stand
 _DELIMITERS = ",;\t|"
 
-TableSource = str | Path | pd.DataFrame
+TableSource: TypeAlias = str | Path | pd.DataFrame
 
 
 def key(name: object) -> str:
@@ -212,7 +212,8 @@ def _read_csv(path: Path, required: Sequence[str], renames: Mapping[str, str]) -
                         yield line, cells
                     elif "".join(cells).strip():
                         raise InputError(
-                            f"{path}, line {line}: {len(cells)} cells, but the header has {len(names)}"
+                            f"{path}, line {line}: {len(cells)} cells, but the header "
+                            f"has {len(names)}"
                         )
                     line = header + reader.line_num + 1
             except csv.Error as error:

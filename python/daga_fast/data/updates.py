@@ -30,15 +30,9 @@ def with_events(data: Dataset, source: Source, options: DataOptions) -> Dataset:
     ):
         raise InputError("one of the model and the new events has dates, the other plain numbers")
     shape = len(new.groups), len(new.users)
-    # A group that is listed again has the members that are listed now.
-    before = data.members.keep(
-        np.repeat(new.members.sizes[: len(data.members)] == 0, data.members.sizes)
-    )
-    pairs = (
-        np.concatenate(p)
-        for p in ((before.owners(), new.members.owners()), (before.items, new.members.items))
-    )
-    members = Lists.of_pairs(next(pairs), next(pairs), shape).with_values(None)
+    owners = np.append(data.members.owners(), new.members.owners())
+    people = np.append(data.members.items, new.members.items)
+    members = Lists.of_pairs(owners, people, shape).with_values(None)
     if len(lone := new.group_items["owner"][members.sizes[new.group_items["owner"]] == 0]):
         raise InputError(
             f"no members are known for the groups {sample(new.groups.names[lone.unique()])}"
@@ -54,10 +48,11 @@ def with_events(data: Dataset, source: Source, options: DataOptions) -> Dataset:
             [old, added if "time" in old else added.drop(columns="time", errors="ignore")],
             ignore_index=True,
         )
-        if "booking" in both:
-            both["booking"] = np.concatenate(
-                [t.get("booking", np.zeros(len(t), np.int64)) for t in (old, added)]
-            )
+        for column, none in (("booking", 0), ("recorder", -1)):
+            if column in both:  # not by way of NaN, which would round them
+                both[column] = np.concatenate(
+                    [t.get(column, np.full(len(t), none)) for t in (old, added)]
+                )
         if "time" in added and "time" not in old:  # the old events count as older than any new one
             both["time"] = np.append(
                 np.nextafter(added["time"].min(), 0) - 1 - np.arange(len(old)) * 1e-3, added["time"]
@@ -69,18 +64,19 @@ def with_events(data: Dataset, source: Source, options: DataOptions) -> Dataset:
         old = data.item_columns.get(name, [])
         cells = new.item_columns.get(name, [""] * len(new.items))
         columns[name] = [cell or (old[i] if i < len(old) else "") for i, cell in enumerate(cells)]
-    visits = joined("group_items", data.group_items, new.group_items)
     new = replace(new, members=members)
     if data.joined:
-        exact = any(c in visits and c in new.user_items for c in ("time", "booking"))
-        new = without_copies(new, data.copies, visits if exact else None)
+        # A copy with a time or a booking may belong to a visit of an earlier export.
+        exact = any(c in data.group_items and c in new.user_items for c in ("time", "booking"))
+        earlier = joined("group_items", data.group_items, new.group_items) if exact else None
+        new = without_copies(new, data.copies, earlier)
     return replace(
         data,
         users=new.users,
         items=new.items,
         groups=new.groups,
         members=members,
-        group_items=visits,
+        group_items=joined("group_items", data.group_items, new.group_items),
         user_items=joined("user_items", data.user_items, new.user_items),
         item_columns=columns,
         dates=data.dates or new.dates,
@@ -105,6 +101,9 @@ def without_users(data: Dataset, names: Iterable[object]) -> Dataset:
     def others(table: pd.DataFrame, owners: np.ndarray) -> pd.DataFrame:
         return table[~table["owner"].isin(owners)].reset_index(drop=True)
 
+    visits = others(data.group_items, groups)
+    if "recorder" in visits:
+        visits["recorder"] = visits["recorder"].mask(visits["recorder"].isin(users), -1)
     tested = data.group_items[data.group_items["split"] == TEST]["owner"]
     return replace(
         data,
@@ -113,7 +112,7 @@ def without_users(data: Dataset, names: Iterable[object]) -> Dataset:
         members=members,
         user_items=others(data.user_items, users),
         user_ratings=others(data.user_ratings, users),
-        group_items=others(data.group_items, groups),
+        group_items=visits,
         group_ratings=others(data.group_ratings, groups),
         negatives=data.negatives and data.negatives.take(np.flatnonzero(~tested.isin(groups))),
         notes=[],

@@ -80,7 +80,7 @@ class HeldOut:
             else:
                 found[:, cases] = self._rank_sampled(model, cases, self.negatives)
         ops.check_errors()
-        above, tied = sum(distributed.gather(found))
+        above, tied = np.sum(distributed.gather(found), 0)
         return Ranks(self.targets.owners(), above, tied, len(self))
 
     def _rank_fully(

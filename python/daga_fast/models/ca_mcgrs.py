@@ -17,6 +17,7 @@ class CAMCGRS(nn.Module):
     """
 
     starts: Tensor
+    limits: Tensor
 
     def __init__(
         self,

@@ -42,7 +42,7 @@ class Examples:
         self.members = data.members.thinned(MAX_MEMBERS).take(keys // _PARTS)
         visited = Lists.of_pairs(example, items, (len(keys), index.items))
         self.histories = index.histories
-        self.sources = self._sources(index, visited, keys // _PARTS) if data.joined else None
+        self.sources = self._sources(index, example) if data.joined else None
         if new_items_only:
             visited = visited.keep(~self._visible(visited))
         self.targets = Lists.joined([self.histories.with_values(None), visited])
@@ -52,15 +52,20 @@ class Examples:
         self.group_batch = min(settings.batch_size, len(self.groups))
         self._rows = 0
 
-    def _sources(self, index: Index, visited: Lists, groups: np.ndarray) -> np.ndarray:
+    def _sources(self, index: Index, example: np.ndarray) -> np.ndarray:
         """For each entry of the histories, the one example that accounts for it, or -1."""
-        members = index.data.members.take(groups)
-        shared = visited.take(members.owners())
-        users = np.repeat(members.items, shared.sizes)
-        entry = self.histories.find(users, shared.items)
-        only = shared.values == np.real(self.histories.values)[entry]  # type: ignore[arg-type]
+        visits = index.data.group_items
+        if "recorder" in visits:
+            visit = np.flatnonzero(visits["recorder"] >= 0)
+            users = visits["recorder"].to_numpy()[visit]
+        else:
+            members = index.data.members.take(visits["owner"].to_numpy())
+            visit, users = members.owners(), members.items
+        entries = self.histories.find(users, visits["item"].to_numpy()[visit])
+        pairs, counts = np.unique(entries << 32 | example[visit], return_counts=True)
+        only = pairs[counts == np.asarray(self.histories.values).real[pairs >> 32]]
         sources = np.full(len(self.histories.items), -1)
-        sources[entry[only]] = np.repeat(members.owners(), shared.sizes)[only]
+        sources[only >> 32] = only & 0xFFFFFFFF
         return sources
 
     def _visible(self, visited: Lists) -> np.ndarray:

@@ -1,5 +1,7 @@
 """DAGA's four losses on a batch, with the exact softmax or a sampled one."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -27,10 +29,10 @@ class Losses:
 
     def bags(self, people: Tensor, hidden: Tensor | None = None) -> Tensor:
         hides = hidden is not None and self.sources is not None
-        hiding = {"sources": self.sources, "hidden": hidden} if hides else {}
+        hiding: dict[str, Any] = {"sources": self.sources, "hidden": hidden} if hides else {}
         return self.network.bags(*self.histories, people, **hiding)
 
-    def cross_entropy(self, x: Tensor, table: nn.Module, lists: Tensor) -> Tensor:
+    def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
         return ops.catalog_cross_entropy(x, table.weight, table.bias, *self.targets, rows=lists)
 
     def pretraining(self, users: Tensor) -> Tensor:
@@ -109,7 +111,7 @@ class SampledLosses(Losses):
         rows = torch.arange(len(people), device=self.device)
         return self.network.bags(items, offsets, rows, table, **hiding)
 
-    def cross_entropy(self, x: Tensor, table: nn.Module, lists: Tensor) -> Tensor:
+    def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
         """A softmax over the batch's targets and a uniform sample. Each logit loses the log of its
         item's chance of being there (the logQ correction)."""
         entries, offsets = self._gather(self.targets, lists)

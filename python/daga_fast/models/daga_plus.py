@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -124,7 +125,8 @@ class DagaPlus(DagaModel):
         return LinearScores(daga.x * blend, daga.table, bias, boosts)
 
     def _bias(self, index: Index) -> Tensor:
-        return self._prior(index) + self.blend * self.network.item_tables[-1].bias
+        table: Any = self.network.item_tables[-1]
+        return self._prior(index) + self.blend * table.bias
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
         evidence = index.cached(Evidence)
@@ -190,6 +192,9 @@ class DagaPlus(DagaModel):
                 groups = index.groups(rehearsal.groups[rows])
                 counts.append(index.cached(Evidence).count(index, groups, s.related_items)[1])
             self.evidence.standardise(torch.cat(counts))
+            with torch.no_grad():  # as for the counts: recency, where there are no times
+                unused = job.index.cached(_prior_inputs).abs().sum(0) == 0
+                self.evidence.prior.weight[:, unused.to(self.device)] = 0
 
         def choose_blend() -> None:
             results = []

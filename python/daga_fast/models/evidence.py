@@ -15,7 +15,7 @@ NAMES: list[str] = _native.NAMES
 # Longer lists are cut, which bounds the work for a group whatever the data.
 MAX_HISTORY = 2048  # items of a user or a group: the most visited, then the most recent
 MAX_GROUPS = 1024  # groups of a user, evenly spaced
-MAX_OWNERS = 128  # users or groups of an item, evenly spaced
+MAX_OWNERS = 256  # users or groups of an item, evenly spaced
 MAX_MEMBERS = 1024  # members of a group, evenly spaced
 
 

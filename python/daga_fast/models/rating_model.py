@@ -182,7 +182,7 @@ class RatingModel(Model):
         return contexts
 
     def _unrated(self, index: Index, groups: Groups, which: np.ndarray, items: np.ndarray) -> Rows:
-        """Every item for every group in `which`. A group has no criteria for what it has not tried."""
+        """Every item for every group in `which`, with no criteria, since they have not tried it."""
         group = np.repeat(which, len(items))
         criteria = np.full((len(group), len(index.data.criteria)), np.nan, np.float32)
         return Rows(

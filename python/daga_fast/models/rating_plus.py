@@ -1,4 +1,4 @@
-"""ca-mcgrs: a mixed linear model of groups and their members, with the network on what it misses."""
+"""ca-mcgrs: a mixed linear model of groups and members, with the network on what it misses."""
 
 import copy
 from dataclasses import dataclass, replace

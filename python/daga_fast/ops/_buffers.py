@@ -55,10 +55,11 @@ def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) 
     dtype = dtype or like.dtype
     if like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):  # not a tracing stand-in
         size = math.prod(shape) * dtype.itemsize
-        if SMALLEST_BYTES <= size <= IDLE_BYTES // 2:
+        if size >= SMALLEST_BYTES:
             block = _borrow(size)
             lease = block[:size]
-            weakref.finalize(lease, _give_back, block).atexit = False
+            if size <= IDLE_BYTES // 2:  # a larger block still gains from NumPy's huge pages
+                weakref.finalize(lease, _give_back, block).atexit = False
             storage = torch.from_numpy(lease).untyped_storage()
-            return like.new_empty(0, dtype=dtype).set_(storage, 0, shape)
+            return like.new_empty(0, dtype=dtype).set_(storage, 0, shape)  # type: ignore[call-overload]
     return like.new_empty(shape, dtype=dtype)

@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from ..errors import InputError
+
 # Both follow the enumerations in csrc/shared/call.h.
 DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 FAULTS = {
@@ -30,7 +32,7 @@ class SlowPathWarning(UserWarning):
 
 
 def raise_fault(code: int) -> NoReturn:
-    raise ValueError(FAULTS[code])
+    raise InputError(FAULTS[code])
 
 
 def _passed(value: Any) -> Any:
@@ -86,7 +88,7 @@ class Gpu:
     @cached_property
     def missing(self) -> dict[str, str]:
         """What each op lacks, and how to get it."""
-        lacks = {}
+        lacks: dict[str, str] = {}
         if torch.version.hip or importlib.util.find_spec("daga_fast._cuda") is None:
             lacks |= dict.fromkeys(
                 CUDA_OPS,
@@ -163,7 +165,7 @@ def falls_back(op: str, device: torch.device, dtype: torch.dtype) -> bool:
 # What torch.compiler.assume_constant_result sets; calling it would add a second to every import.
 # torch.compile then runs these while tracing, so that compiled code warns too.
 for _function in (warn_slow, falls_back):
-    _function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    _function._dynamo_marked_constant = True  # type: ignore[union-attr]
 
 
 def check_errors() -> None:

@@ -86,7 +86,8 @@ def reference(
     _, factors, heads, _ = q.shape
     sizes = group_sizes(offsets, len(q))
     problem = torch.arange(factors * heads, device=q.device).view(factors, heads, 1)
-    out = torch.zeros_like(v[:, :, 0]) + sum(t[:0].sum() for t in (q, k, v)).to(v.dtype)
+    # The empty sum gives every input a gradient even when there are no groups.
+    out = torch.zeros_like(v[:, :, 0]) + (q[:0] + k[:0] + v[:0]).sum().to(v.dtype)
     for size in sizes[sizes > 0].unique().tolist():
         rows = offsets[:-1][sizes == size, None] + torch.arange(size, device=q.device)
         bias = None if key_bias is None else key_bias[rows][:, None, None, None]
@@ -123,7 +124,7 @@ def _output(q: Tensor, *_: Any) -> Tensor:
 
 def _forward(q: Tensor, *args: Any) -> Tensor:
     out = _output(q)
-    _launch(q, *args, None, out, None, None, None)  # type: ignore[call-arg]
+    _launch(q, *args, None, out, None, None, None)
     return out
 
 

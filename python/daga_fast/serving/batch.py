@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,19 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from ..data import Dataset
 from ..data.ids import split_ids
 from ..data.table import TableSource, read_table
 from ..errors import InputError
 from ..storage.files import replacing, spreadsheet_safe
 from .requests import Request
 
-Requests = TableSource | Mapping[object, Iterable[object]] | Iterable[Iterable[object]]
+Requests: TypeAlias = TableSource | Mapping[object, Iterable[object]] | Iterable[Iterable[object]]
 
 
-def read_requests(source: Requests, columns: Mapping[str, str]) -> Iterator[tuple[str, Request]]:
+def read_requests(
+    source: Requests, columns: Mapping[str, str], data: Dataset
+) -> Iterator[tuple[str, Request]]:
     """Each request with its name.
 
     A table has `group` and either `user` (a row for each member), `members` (a list in one cell)
@@ -29,10 +33,11 @@ def read_requests(source: Requests, columns: Mapping[str, str]) -> Iterator[tupl
         yield from ((str(name), Request(members)) for name, members in named)
         return
     table = read_table(source, ("group",), columns, "the groups")
-    names = table.text("group").to_pylist()
+    names = data.groups.spelled_alike(table.text("group")).to_pylist()
     if "user" in table:
         rosters: dict[str, list[str]] = {}
-        for name, user in zip(names, table.text("user").to_pylist(), strict=True):
+        people = data.users.spelled_alike(table.text("user")).to_pylist()
+        for name, user in zip(names, people, strict=True):
             rosters.setdefault(name, []).extend([user] if user else [])
         yield from ((name, Request(users, name)) for name, users in rosters.items())
     elif "members" in table:

@@ -24,6 +24,9 @@ def predict(
         raise InputError(f"{table.name} needs a group or a members column")
     given = pd.DataFrame({column: table.text(column).to_numpy() for column in (*named, "item")})
     who = given.reindex(columns=["group", "members"], fill_value="")
+    if "group" in table:
+        who["group"] = data.groups.spelled_alike(table.text("group")).to_numpy()
+    distinct: Any
     group, distinct = (
         pd.MultiIndex.from_frame(who).factorize() if len(who) else (np.zeros(0, int), [])
     )
@@ -32,7 +35,7 @@ def predict(
     rows = Rows(
         found.groups,
         group,
-        data.items.codes(table.ids("item")).astype(np.int64),
+        data.items.codes(data.items.spelled_alike(table.ids("item"))).astype(np.int64),
         *fields(data, numbers),
     )
 

@@ -42,7 +42,8 @@ def resolve(
     index: Index, requests: list[Request], context: Mapping[str, object] | None = None
 ) -> Resolved:
     data, users = index.data, index.data.users.lookup
-    rosters, ids, histories = [], [], []
+    rosters, ids = [], []
+    histories: list[list[int]] = []
     found = Resolved(Groups(Lists.of([]), np.zeros(0, np.int64)))
     for i, request in enumerate(requests):
         names, group = id_list(request.members), -1

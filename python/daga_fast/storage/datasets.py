@@ -24,7 +24,7 @@ def pack(data: Dataset) -> dict[str, Tensors]:
     text |= {name: text[name].array.to_pylist() for name in _IDS}
     text["columns"] = {name: list(getattr(data, name).columns) for name in EVENT_TABLES}
     known = {"text": np.frombuffer(json.dumps(text).encode(), np.uint8)}
-    held = {}
+    held: dict[str, np.ndarray] = {}
     for name, part in zip(_LISTS, (known, held), strict=True):
         if (lists := getattr(data, name)) is not None:
             part |= {f"{name}.items": lists.items, f"{name}.offsets": lists.offsets}
@@ -63,5 +63,5 @@ def fingerprint(data: Dataset) -> int:
     value = zlib.crc32(json.dumps([getattr(data, n).array.to_pylist() for n in _IDS]).encode())
     tables = [getattr(data, name) for name in EVENT_TABLES]
     for array in (data.members.items, data.members.offsets, *(t[c] for t in tables for c in t)):
-        value = zlib.crc32(np.ascontiguousarray(array), value)
+        value = zlib.crc32(np.ascontiguousarray(array).data, value)
     return value

@@ -53,7 +53,7 @@ def claim(folder: Path, overwrite: bool, resume: bool = False) -> None:
         raise InputError(f"{folder} is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)
     unfinished = _is_manifest(folder / CHECKPOINT)
-    if overwrite or (unfinished and resume):
+    if overwrite or (resume and (unfinished or _is_manifest(folder / MODEL))):
         return
     if unfinished:
         raise InputError(f"{folder} holds an unfinished run; pass --resume or --overwrite")

@@ -1,0 +1,129 @@
+"""How costs grow with the data: `python -m bench.scale [TIMES ...]`, where 100 is a million users,
+two million items and 50 million interactions. Each measurement has a process of its own."""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from daga_fast import Recommender
+from daga_fast.data import DataOptions, Index, generate, load
+from daga_fast.models.base import Job
+from daga_fast.models.daga import DagaSettings
+from daga_fast.models.daga_model import DagaModel
+from daga_fast.step import Step
+
+from .report import fill
+
+SAMPLED = 2048
+BRIEF = {"pretrain_epochs": 1, "epochs": 2, "max_steps": 10, "evidence_steps": 10}
+GROUPS = 1000  # held out for validation, for the test, and asked for
+
+
+def timed(run):
+    started = time.perf_counter()
+    return run(), time.perf_counter() - started
+
+
+def write(folder, times):
+    for name, table in generate.interactions(
+        10_000 * times, 20_000 * times, 20_000 * times, 46
+    ).items():
+        table.to_parquet(folder / f"{name}.parquet")
+
+
+def read(folder, times):
+    return load(folder, DataOptions(held_out=[GROUPS / (20_000 * times)] * 2))
+
+
+def steps(folder, times):
+    data, result = read(folder, times), {}
+    for name, sampled in (("sampled", SAMPLED), ("exact", 0)):
+        model = DagaModel(data, DagaSettings(sampled_items=sampled, max_steps=7))
+        phase = model.phases(Job(Index(data.up_to(0)), None))[-1]
+        step = Step(phase.loss, phase.optimizers())
+        seconds = [
+            timed(lambda b=b, step=step: step(b))[1]
+            for b in phase.batches(np.random.default_rng(0))
+        ]
+        result[f"{name} step, ms"] = round(np.median(seconds[2:]) * 1000)
+        del model, phase, step
+    return result
+
+
+def whole(folder, times):
+    """The default model with the sampled softmax, trained briefly and saved."""
+    data, loading = timed(lambda: read(folder, times))
+    model = Recommender("daga-plus", sampled_items=SAMPLED, **BRIEF).fit(data, out=folder / "model")
+    model.model.blend.fill_(0.1)
+    rosters = [data.users.names[data.members[group]] for group in range(GROUPS)]
+    model.recommend(rosters[0])  # builds the index
+    return {
+        "interactions": len(data.user_items) + len(data.group_items),
+        "items": len(data.items),
+        "load, s": round(loading, 1),
+        f"recommend to {GROUPS} groups, s": round(
+            timed(lambda: model.recommend_many(rosters))[1], 2
+        ),
+        f"evaluate {2 * GROUPS} groups, s": round(timed(model.evaluate)[1], 1),
+        "peak memory, GB": round(
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 1
+        ),
+    }
+
+
+def extremes():
+    """A user in 100,000 groups, an item in every history, a 100,000-item history and a
+    50,000-member group, all in one data set."""
+    tables, many = generate.interactions(60_000, 100_000, 100_000, 10), np.arange(100_000)
+    extra = {
+        "members": [{"group": many, "user": 0}, {"group": 0, "user": many[:50_000]}],
+        "user_items": [{"user": many[:60_000], "item": 0}, {"user": 1, "item": many}],
+    }
+    for name, rows in extra.items():
+        tables[name] = pd.concat([tables[name], *map(pd.DataFrame, rows)])
+    settings = {"sampled_items": SAMPLED, **BRIEF}
+    model, seconds = timed(
+        lambda: Recommender("daga-plus", **settings).fit(tables, held_out=[0.01] * 2)
+    )
+    model.model.blend.fill_(0.1)
+    model.recommend([2])
+    asks = {
+        "the user in every group": [0],
+        "the long history": [1],
+        "50,000 members": many[:50_000],
+    }
+    lines = [f"| a brief `fit` | {seconds:.0f} s |"]
+    for name, members in asks.items():
+        seconds = timed(lambda m=members: model.recommend(m))[1]
+        lines.append(f"| `recommend` for {name} | {seconds * 1000:.0f} ms |")
+    return "\n".join(["| work | time |", "|---|--:|", *lines])
+
+
+def apart(function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def main():
+    columns = {}
+    for times in map(int, sys.argv[1:] or (1, 10, 100)):
+        with tempfile.TemporaryDirectory() as name:
+            apart(write, Path(name), times)
+            columns[f"{times}x"] = apart(whole, Path(name), times) | apart(steps, Path(name), times)
+        print(times, columns[f"{times}x"], flush=True)
+    rows = [["", *columns], ["---", *["--:"] * len(columns)]]
+    rows += [[name, *(f"{c[name]:,}" for c in columns.values())] for name in columns[f"{times}x"]]
+    fill("benchmarks.md", "scale", "\n".join(f"| {' | '.join(row)} |" for row in rows))
+    fill("benchmarks.md", "extremes", table := apart(extremes))
+    print(table)
+
+
+if __name__ == "__main__":
+    main()
