@@ -3,7 +3,7 @@
     python -m bench.accuracy [STUDY ...] [--device cuda]
 
 runs the studies (all by default), keeps their results in bench/accuracy.json and rewrites the
-tables. The whole takes about 45 minutes on two CPU cores.
+tables. The whole takes about 40 minutes on two CPU cores.
 """
 
 import argparse
@@ -20,6 +20,7 @@ SAMPLED = ("hr@10", "ndcg@10")
 RATED = ("rmse", "mae", "rmse_without_criteria", "mae_without_criteria", "ndcg@10")
 COUNTING = ["popular", "votes", "usual"]
 COUNTS_ALONE = "daga-plus:pretrain_epochs=0:epochs=0"
+SHORT = "daga:pretrain_epochs=10:epochs=4"
 SCENARIOS = [f"ca-mcgrs-paper:scenario={name}" for name in ("GRS", "MCGRS", "MC", "SC")]
 
 
@@ -33,7 +34,7 @@ class Study:
 
 
 def varied(*changes: str) -> list[str]:
-    return [f"daga:{change}" for change in changes]
+    return [f"{SHORT}:{change}" for change in changes]
 
 
 THREE = (0, 1, 2)
@@ -51,14 +52,22 @@ STUDIES = {
     "camra2011": Study("camra2011", [*COUNTING, "daga", "daga-plus"], SAMPLED, THREE),
     "itm-rec": Study("itm-rec", [*SCENARIOS, "ca-mcgrs"], RATED, tuple(range(5))),
     "itm-rec-others": Study("itm-rec", [SCENARIOS[-1], "ca-mcgrs"], RATED, tuple(range(100, 120))),
-    "others": Study("weeplaces", ["daga-paper", "average", *varied("sampled_items=2048")]),
+    "others": Study("weeplaces", ["daga-paper", "average", "daga:sampled_items=2048"]),
     "table-5": Study(
         "weeplaces",
-        varied("aggregator=max", "aggregator=mean", "layers=1", "layers=3", "heads=2", "heads=8"),
+        varied(
+            "aggregator=attention",
+            "aggregator=max",
+            "aggregator=mean",
+            "layers=1",
+            "layers=3",
+            "heads=2",
+            "heads=8",
+        ),
     ),
     "factors": Study(
         "weeplaces",
-        varied("factors=2", "factors=16", "width=96:factors=4", "width=96", "width=256"),
+        varied("factors=2", "factors=16", "width=96:factors=4", "width=256"),
     ),
     "camra2011-paper": Study(
         "camra2011",
@@ -76,6 +85,7 @@ def markdown(study: Study, rows: list[dict]) -> str:
     lines = [["model", *study.metrics], ["---", *["--:"] * len(study.metrics)]]
     for row in rows:
         name = "the counts alone" if row["model"] == COUNTS_ALONE else f"`{row['model']}`"
+        name = name.replace(f"{SHORT}:", "")
         lines.append([name, *(cell(row, metric) for metric in study.metrics)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -100,10 +100,13 @@ def race(benchmark, record):
             if contender == "ours":
                 raise
             pytest.skip(f"{contender} does not run here: {str(error)[:80]}")
-        megabytes = _peak_megabytes(synced) if memory else None
         started = time.perf_counter()
-        synced()
-        rounds = min(max(int(seconds / (time.perf_counter() - started)), 3), 1000)
+        megabytes = _peak_megabytes(synced) if memory else synced()
+        if (once := time.perf_counter() - started) < 1:  # measuring memory slows a short run
+            started = time.perf_counter()
+            synced()
+            once = time.perf_counter() - started
+        rounds = 1 if once > 3 else min(max(int(seconds / once), 3), 1000)
         benchmark.group = f"{work}, {shape}"
         benchmark.pedantic(synced, rounds=rounds, warmup_rounds=rounds // 4)
         ops.check_errors()

@@ -50,10 +50,8 @@ def console(records: list[dict]) -> str:
     for race in races(records):
         floor = f", floor {_ms(race['floor'])} ms" if race["floor"] else ""
         memory = "" if race["mb"] is None else f", {race['mb']} MB"
-        lines.append(
-            f"{race['work']}, {race['shape']}: "
-            f"{_ms(race['ms'])} ms{memory}{floor}  {race['verdict']}"
-        )
+        ours = f"{_ms(race['ms'])} ms{memory}{floor}"
+        lines.append(f"{race['work']}, {race['shape']}: {ours}  {race['verdict']}")
         for rival in race["rivals"]:
             memory = "" if rival["mb"] is None else f"{rival['mb']:>9.1f} MB"
             ratio = rival["ms"] / race["ms"]
@@ -65,7 +63,7 @@ def console(records: list[dict]) -> str:
 
 def markdown(found: list[dict]) -> str:
     lines = [
-        "| work | shape | ours, ms | best rival | its ms | ratio | floor, ms | MB, ours / rival | target |",
+        "| work | shape | ours, ms | best rival | its ms | ratio | floor, ms | MB, both | target |",
         "|---|---|--:|---|--:|--:|--:|--:|---|",
     ]
     for race in found:

@@ -14,7 +14,7 @@ from .conftest import DEVICE
 from .test_group_ops import ON_GPU, contenders, variant
 from .workloads import backward_of, shapes
 
-RIVAL_LOGITS = 1 << 27  # rivals take more than this in blocks of rows
+RIVAL_LOGITS = 1 << 29  # rivals take more than this in blocks of rows
 
 
 def operands(shape):

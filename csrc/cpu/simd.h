@@ -74,10 +74,19 @@ template <class V, class T>
 DAGA_INLINE void write_lanes(T* p, V x, Index n) {
   if (n >= kLanes)
     memcpy(p, &x, sizeof x);
+  else if (n == kLanes / 2)
+    memcpy(p, &x, sizeof x / 2);
   else
     memcpy(p, &x, n * sizeof(T));
 }
+#ifdef __AVX2__
+DAGA_INLINE Vec load(const float* p, Index n = kLanes) {
+  return n >= kLanes ? _mm256_loadu_ps(p)
+                     : _mm256_maskload_ps(p, __m256i(kLaneNumbers < uint32_t(n)));
+}
+#else
 DAGA_INLINE Vec load(const float* p, Index n = kLanes) { return read_lanes<Vec>(p, n); }
+#endif
 DAGA_INLINE void store(float* p, Vec x, Index n = kLanes) { write_lanes(p, x, n); }
 DAGA_INLINE Vec load(const BFloat16* p, Index n = kLanes) {
   return Vec(__builtin_convertvector(read_lanes<Halves>(p, n), Bits) << 16);

@@ -69,6 +69,12 @@ def test_splits_by_group_unless_groups_persist():
     assert load(tables).holdout == "event"
 
 
+def test_a_contexts_values_match_whatever_their_case():
+    ratings = frame("group item rating meal", "g x 1 Lunch", "g y 2 lunch", "g z 3 tea")
+    data = load({"group_ratings": ratings}, DataOptions(contexts=["meal"]))
+    assert data.group_ratings["context0"].tolist() == [0, 0, 1]
+
+
 def test_a_split_column_is_obeyed():
     visits = frame("group item split", "g x Train", "g y validation", "h z test")
     assert load({"members": MEMBERS, "group_items": visits}).group_items["split"].tolist() == [

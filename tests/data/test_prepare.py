@@ -53,6 +53,13 @@ def test_windows_do_not_chain():
     assert rosters(prepare(TIMED, window="30min")) == ["ab", "cde", "f"]
 
 
+def test_plain_numbers_need_a_window_in_their_own_unit():
+    days = frame("user_id ItemID date", "a x 45304.40", "b x 45304.41", "c x 45305.00")
+    assert "ab" in rosters(prepare(days, window="0.02"))
+    with pytest.raises(InputError, match="plain numbers"):
+        prepare(days, window="30min")
+
+
 def test_among_friends():
     friends = frame("user friend", "e c", "a d")
     prepared = prepare(TIMED, window="30min", friends=friends)

@@ -1,5 +1,6 @@
 """Joins tables of text into one `Dataset` of numbers."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -83,7 +84,7 @@ def assemble(
         **frames,
         criteria=criteria,
         contexts=contexts,
-        eligible=_eligible(tables.get("eligible"), item_codes.get("eligible"), list(contexts)),
+        eligible=_eligible(tables.get("eligible"), item_codes.get("eligible"), contexts),
         item_columns=_item_columns(tables.get("items"), item_codes.get("items"), len(items)),
         dates=True in kinds,
         notes=notes,
@@ -113,7 +114,9 @@ def rating_fields(
         fields[f"criterion{i}"] = values.astype(np.float32)
     for i, (name, known) in enumerate(contexts.items()):
         given = required or name in table
-        codes = Ids(known).codes(table.text(name)) if given else np.full(len(table), -1, np.int32)
+        codes = (
+            context_codes(known, table.text(name)) if given else np.full(len(table), -1, np.int32)
+        )
         fields[f"context{i}"] = codes
     return fields
 
@@ -165,10 +168,27 @@ def _fingerprints(cells: pa.ChunkedArray) -> np.ndarray:
 def _context_values(name: str, tables: list[Table], known: Dataset | None) -> list[str]:
     before = known.contexts.get(name, []) if known else []
     found = Ids.of_columns(table.text(name) for table in tables if name in table).names
-    return [*before, *sorted(set(found) - {"", *before})]
+    values: dict[str, str] = {}
+    for value in (*before, *filter(None, found)):
+        values.setdefault(_label(value), value)
+    return list(values.values())
 
 
-def _eligible(table: Table | None, items: np.ndarray | None, contexts: list[str]) -> dict:
+def _label(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold()
+
+
+def context_codes(values: list[str], cells: pa.ChunkedArray) -> np.ndarray:
+    """Each cell's place among a context's values, whatever its case; -1 for none."""
+    places = {_label(value): place for place, value in enumerate(values)}
+    distinct = Ids.of_columns([cells])
+    codes = np.array([places.get(_label(cell), -1) for cell in distinct.names], np.int32)
+    return codes[distinct.codes(cells)]
+
+
+def _eligible(
+    table: Table | None, items: np.ndarray | None, contexts: dict[str, list[str]]
+) -> dict:
     if table is None or items is None or not contexts:
         return {}
     named = [name for name in contexts if name in table]
@@ -178,8 +198,11 @@ def _eligible(table: Table | None, items: np.ndarray | None, contexts: list[str]
         )
     rules = {}
     for name in named:
-        by_value = pd.Series(items).groupby(table.text(name).to_numpy())
-        rules[name] = {value: sorted(set(codes.tolist())) for value, codes in by_value if value}
+        values = contexts[name]
+        by_value = pd.Series(items).groupby(context_codes(values, table.text(name)))
+        rules[name] = {
+            values[code]: sorted(set(some.tolist())) for code, some in by_value if code >= 0
+        }
     return rules
 
 
@@ -188,8 +211,7 @@ def _item_columns(
 ) -> dict[str, list[str]]:
     if table is None or items is None:
         return {}
-    own = {"", "item", key(table.renames.get("item", "item"))}
-    names = [name for name in table.data.column_names if key(name) not in own]
+    names = table.other_columns("item")
     cells = pd.DataFrame({key(name): table.text(name).to_numpy() for name in names}, index=items)
     differs = cells.index.duplicated() & ~cells.reset_index().duplicated().to_numpy()
     table.check(differs, "item", "stands twice, with different details")

@@ -85,7 +85,7 @@ def prepare(
     if rows.empty:
         raise InputError(f"no row of {table.name} is left: {_counts(dropped) or 'it has none'}")
     if window is not None:
-        rows["visit"] = _windows(rows, _span(window, dates))
+        rows["visit"] = _windows(rows, _span(window, dates, rows["time"]))
     repeats = rows.duplicated(["visit", "user"])
     dropped["repeats"] = int(repeats.sum())
     rows = rows[~repeats].reset_index(drop=True)
@@ -124,21 +124,22 @@ def _counts(dropped: dict[str, int]) -> dict[str, int]:
     return {cause: count for cause, count in dropped.items() if count}
 
 
-def _span(window: str | float, dates: bool) -> float:
+def _span(window: str | float, dates: bool, times: pd.Series) -> float:
     """Seconds, or for plain numbers their own unit."""
-    try:
-        span = float(window)
-        if dates and span and isinstance(window, str):
-            raise InputError(f"the window {window!r} needs a unit, as in {window}min")
-    except InputError:
-        raise
-    except ValueError:
+    span = pd.to_numeric(window, errors="coerce")
+    if np.isnan(span):
         try:
             span = pd.Timedelta(window).total_seconds()
         except ValueError as error:
             raise InputError(
                 f"the window {window!r} is no duration, such as 30min or 2h"
             ) from error
+        if not dates and not times.between(1e8, 1e10).all():  # the range of Unix seconds
+            raise InputError(
+                "the times are plain numbers, so give the window as one, in their unit"
+            )
+    elif dates and span and isinstance(window, str):
+        raise InputError(f"the window {window!r} needs a unit, as in {window}min")
     if not span >= 0:
         raise InputError(f"the window {window!r} must not be negative")
     return span

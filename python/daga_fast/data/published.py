@@ -93,12 +93,9 @@ def sampled(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
 
 
 def itm_rec(folder: Path, options: DataOptions, known: Dataset | None) -> Dataset:
-    renames = {"group": "GroupID", "user": "UserID"}
     files = {"members": "group", "group_ratings": "group_ratings", "user_ratings": "ratings"}
     tables = {
-        name: read_table(
-            folder / f"{file}.csv", ("user" if name == "user_ratings" else "group",), renames
-        )
+        name: read_table(folder / f"{file}.csv", ("user" if name == "user_ratings" else "group",))
         for name, file in files.items()
     }
     if (folder / "items.csv").exists():

@@ -20,6 +20,10 @@ from .ids import sample
 SUFFIXES = (".csv", ".tsv", ".parquet")
 HEADER_LINES = 30  # how far down a header may stand
 _DELIMITERS = ",;\t|"
+_USUAL_NAMES = {
+    **{name: (f"{name}_id", f"{name}id") for name in ("user", "item", "group", "booking")},
+    "time": ("timestamp", "datetime", "date"),
+}
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
 
@@ -27,6 +31,14 @@ TableSource: TypeAlias = str | Path | pd.DataFrame
 def key(name: object) -> str:
     """A column's name without its case and spacing."""
     return "_".join(str(name).lstrip("\ufeff").replace("_", " ").casefold().split())
+
+
+def _spellings(column: str, renames: Mapping[str, str]) -> list[str]:
+    """The names that one of our columns may have, the preferred first."""
+    if column in renames:
+        return [key(renames[column]), key(column)]
+    taken = set(map(key, renames.values()))
+    return [key(column), *(name for name in _USUAL_NAMES.get(column, ()) if name not in taken)]
 
 
 @dataclass
@@ -41,12 +53,16 @@ class Table:
 
     def _position(self, column: str) -> int | None:
         names = [key(name) for name in self.data.column_names]
-        for wanted in map(key, (self.renames.get(column, column), column)):
+        for wanted in _spellings(column, self.renames):
             if names.count(wanted) > 1:
                 raise InputError(f"{self.name} has two columns named {wanted!r}")
             if wanted in names:
                 return names.index(wanted)
         return None
+
+    def other_columns(self, column: str) -> list[str]:
+        own = self._position(column)
+        return [name for i, name in enumerate(self.data.column_names) if i != own and key(name)]
 
     def __contains__(self, column: str) -> bool:
         return self._position(column) is not None
@@ -184,7 +200,7 @@ def _find_header(
             continue
         names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         keys = set(map(key, names))
-        if any(keys) and all({key(c), key(renames.get(c, c))} & keys for c in required):
+        if any(keys) and all(keys.intersection(_spellings(c, renames)) for c in required):
             return number, delimiter, names
     first = next((line.strip() for line in lines if line.strip()), None)
     if first is None:

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from ..data import Dataset, Groups, Index, Lists
+from ..data.assemble import context_codes
 from ..data.ids import sample, text
 from ..data.table import key
 from ..errors import InputError
@@ -90,9 +92,10 @@ def _context(data: Dataset, context: Mapping[str, object]) -> dict[int, int]:
             )
         which = [key(known) for known in names].index(key(name))
         values = data.contexts[names[which]]
-        if text(value) not in values:
+        (code,) = context_codes(values, pa.chunked_array([[text(value)]]))
+        if code < 0:
             raise InputError(
                 f"unknown {names[which]} {text(value)!r}; known are {sample(values, 9)}"
             )
-        codes[which] = values.index(text(value))
+        codes[which] = int(code)
     return codes
