@@ -132,7 +132,7 @@ def _sizes(x: Tensor, w2: Tensor) -> tuple[int, ...]:
     return rows, factors, n_in, n_hidden, n_out, *tiles
 
 
-def forward(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, y: Tensor) -> None:
+def forward(x: Tensor, y: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> None:
     grid = (triton.cdiv(x.shape[0], ROWS) * x.shape[1],)
     forward_kernel[grid](x, w1, b1, w2, b2, y, *_sizes(x, w2), num_stages=1)
 

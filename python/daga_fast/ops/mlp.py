@@ -70,7 +70,7 @@ def _forward(x: Tensor, *parameters: Tensor) -> Tensor:
         from ..kernels import mlp
 
         with on_device(x):
-            mlp.forward(x, *weights, y)
+            mlp.forward(x, y, *weights)
     return y
 
 
