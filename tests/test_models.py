@@ -190,6 +190,17 @@ def test_an_item_that_nobody_has_had_ranks_last(small):
     assert Recommender("daga-plus", **QUICK).fit(small).recommend(["d"])["item"].iloc[-1] == "cold"
 
 
+def test_people_whose_bookings_each_have_an_id_get_their_usual_place():
+    booking = np.arange(1200)
+    pair = booking % 100
+    tables = {
+        "members": pd.DataFrame({"group": np.tile(booking, 2), "user": [*pair, *(pair + 1) % 100]}),
+        "group_items": pd.DataFrame({"group": booking, "item": pair, "time": booking}),
+    }
+    model = Recommender("daga-plus", **QUICK).fit(tables)
+    assert model.recommend([7, 8], 1)["item"].tolist() == ["7"]
+
+
 def test_counting_baselines(small):
     def top(name, **who):
         return "".join(Recommender(name).fit(small).recommend(**who, k=3)["item"])

@@ -26,7 +26,9 @@ _FALLBACKS = ("votes", "usual", "popular")
 
 
 def default_model(data: Dataset) -> str:
-    return "ca-mcgrs" if data.group_items.empty else "average" if data.solo else "daga-plus"
+    if data.group_items.empty or data.criteria or data.contexts:
+        return "ca-mcgrs"
+    return "average" if data.solo else "daga-plus"
 
 
 def build(name: str, data: Dataset, changes: Mapping[str, Any]) -> Model:

@@ -54,9 +54,8 @@ def with_events(data: Dataset, source: Source, options: DataOptions) -> Dataset:
                     [t.get(column, np.full(len(t), none)) for t in (old, added)]
                 )
         if "time" in added and "time" not in old:  # the old events count as older than any new one
-            both["time"] = np.append(
-                np.nextafter(added["time"].min(), 0) - 1 - np.arange(len(old)) * 1e-3, added["time"]
-            )
+            earlier = added["time"].min() - 1 - np.arange(len(old)) * 1e-3  # distinct: no repeats
+            both["time"] = np.append(earlier, added["time"])
         return without_repeats(both)
 
     columns = {}

@@ -1,6 +1,6 @@
 """daga-plus: DAGA's scores combined with a small network over exact counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -107,6 +107,10 @@ class DagaPlus(DagaModel):
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         evidence, parts = index.cached(Evidence), []
+        if self.evidence.spread[_SEEN[1]] == torch.inf:
+            # No group returned in training, as when each booking has its own id. An earlier one
+            # of the same people then counts as it did there: as a group that overlaps fully.
+            groups = replace(groups, ids=np.full(len(groups), -1))
         for start in range(0, len(groups), _COUNTED):
             rows = np.arange(start, min(start + _COUNTED, len(groups)))
             some = groups if len(rows) == len(groups) else groups.take(rows)
