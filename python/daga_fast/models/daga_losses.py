@@ -1,13 +1,12 @@
 """DAGA's four losses on a batch, with the exact softmax or a sampled one."""
 
+import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..data import Lists
 from ..ops._native import native_bfloat16
 from ..ops._ragged import list_entries
 from .daga import DAGA
@@ -81,21 +80,9 @@ class SampledLosses(Losses):
     """Touches only the table rows that a batch names and `sampled_items` more, so that the tables
     get sparse gradients and a step's cost does not follow the catalogue."""
 
-    def __init__(self, network: DAGA, examples: Examples) -> None:
-        super().__init__(network, examples)
-        self.catalog = len(network.history)
-        users = len(examples.histories)
-
-        def absent(lists: Lists, first: int, last: int, batch: int, count: int) -> np.ndarray:
-            """The log of the chance that no list of a batch holds each item."""
-            items = lists.items[lists.offsets[first] : lists.offsets[last]]
-            return np.bincount(items, minlength=self.catalog) * np.log1p(-batch / (count + 1))
-
-        targets = examples.targets
-        by_users = absent(targets, 0, users, examples.user_batch, len(examples.users))
-        by_groups = absent(targets, users, len(targets), examples.group_batch, len(examples.groups))
-        self.absent = torch.from_numpy(np.stack([by_users, by_groups], 1)).float().to(self.device)
-        self.users = users
+    @property
+    def catalog(self) -> int:
+        return len(self.network.history)
 
     def _gather(self, lists: tuple[Tensor, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
         _, entries, sizes = list_entries(*lists, rows, self.catalog)
@@ -112,14 +99,17 @@ class SampledLosses(Losses):
         return self.network.bags(items, offsets, rows, table, **hiding)
 
     def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
-        """A softmax over the batch's targets and a uniform sample. Each logit loses the log of its
-        item's chance of being there (the logQ correction)."""
+        """A softmax over the batch's targets and a uniform sample. A sampled logit loses the log of
+        its chance of being drawn (the logQ correction), which keeps every row's sum unbiased. The
+        targets are certain to be there, and need none."""
         entries, offsets = self._gather(self.targets, lists)
         draws = self.settings.sampled_items
         drawn = torch.randint(self.catalog, (draws,), device=self.device)
         used, items = torch.cat([self.targets[0][entries], drawn]).unique(return_inverse=True)
-        kinds = torch.stack([(lists < self.users).any(), (lists >= self.users).any()])
-        log_absent = (self.absent[used] * kinds).sum(1) - draws / self.catalog
+        targets, log_chance = items[: len(entries)], math.log(-math.expm1(-draws / self.catalog))
+        correction = x.new_full(used.shape, log_chance, dtype=torch.float32).index_fill_(
+            0, targets, 0
+        )
         weight = nn.functional.embedding(used, table.weight, sparse=True)
-        bias = torch.gather(table.bias, 0, used, sparse_grad=True) - (-log_absent.expm1()).log()
-        return ops.catalog_cross_entropy(x, weight, bias, items[: len(entries)], offsets)
+        bias = torch.gather(table.bias, 0, used, sparse_grad=True) - correction
+        return ops.catalog_cross_entropy(x, weight, bias, targets, offsets)
