@@ -52,7 +52,7 @@ STUDIES = {
     "camra2011": Study("camra2011", [*COUNTING, "daga", "daga-plus"], SAMPLED, THREE),
     "itm-rec": Study("itm-rec", [*SCENARIOS, "ca-mcgrs"], RATED, tuple(range(5))),
     "itm-rec-others": Study("itm-rec", [SCENARIOS[-1], "ca-mcgrs"], RATED, tuple(range(100, 120))),
-    "others": Study("weeplaces", ["daga-paper", "average", "daga:sampled_items=2048"]),
+    "others": Study("weeplaces", ["daga-paper", "average", "daga:sampled_items=8192"]),
     "table-5": Study(
         "weeplaces",
         varied(

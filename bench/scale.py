@@ -21,7 +21,7 @@ from daga_fast.step import Step
 
 from .report import fill
 
-SAMPLED = 2048
+SAMPLED = 8192
 BRIEF = {"pretrain_epochs": 1, "epochs": 2, "max_steps": 10, "evidence_steps": 10}
 GROUPS = 1000  # held out for validation, for the test, and asked for
 
