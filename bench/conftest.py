@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from torch._dynamo.exc import TorchDynamoException
 
 from daga_fast import ops
 from daga_fast.ops import _buffers, _native
@@ -19,6 +20,7 @@ from . import report
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 RECORDS: list[dict] = []
+CANNOT_RUN = NotImplementedError, ImportError, torch.OutOfMemoryError, TorchDynamoException
 
 
 def pytest_addoption(parser):
@@ -96,7 +98,7 @@ def race(benchmark, record):
 
         try:
             synced()
-        except (NotImplementedError, ImportError, torch.OutOfMemoryError) as error:
+        except CANNOT_RUN as error:
             if contender == "ours":
                 raise
             pytest.skip(f"{contender} does not run here: {str(error)[:80]}")
