@@ -89,7 +89,7 @@ def markdown(found: list[dict]) -> str:
 
 def plot(found: list[dict], path: Path) -> None:
     found = [race for race in found if race["ratio"]]
-    figure = Figure(figsize=(8, 1 + 0.3 * len(found)), layout="constrained")
+    figure = Figure(figsize=(10, 1 + 0.3 * len(found)), layout="constrained")
     axes = figure.subplots()
     names = [
         f"{race['work']} ({race['shape'].split(', ')[-1]}, {race['device']})" for race in found
@@ -102,7 +102,7 @@ def plot(found: list[dict], path: Path) -> None:
     )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("times as fast as the fastest plain-PyTorch rival")
-    axes.margins(x=0.4)
+    axes.margins(x=0.5)
     axes.invert_yaxis()
     figure.savefig(path, dpi=90)
 
