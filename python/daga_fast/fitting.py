@@ -68,7 +68,9 @@ class Run:
     out: Path | None = None
     resume: bool = False
 
-    def train(self, data: Dataset) -> tuple[str, Model, list[dict[str, Any]], list[str]]:
+    def train(
+        self, data: Dataset, identity: dict[str, Any]
+    ) -> tuple[str, Model, list[dict[str, Any]], list[str]]:
         """The model to serve with its name, the epochs' records, and notes for the report."""
         _check_fits(self.name, data, self.changes, self.device)
         index = Index(data.known_before(VALIDATION))
@@ -81,7 +83,6 @@ class Run:
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
             model = build(self.name, data, self.changes).to(self.device)
-            identity = self.identity(data) if self.out else {}
 
             def save(checkpoint: Checkpoint) -> None:
                 content = {"run": identity, "progress": checkpoint[0]}

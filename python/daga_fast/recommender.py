@@ -140,7 +140,7 @@ class Recommender:
                 )
             vars(self).update(vars(done))
             return self
-        self.name, model, self.history, notes = run.train(dataset)
+        self.name, model, self.history, notes = run.train(dataset, identity)
         self._run = identity
         self.options, self._current = read, _State.of(model, dataset)
         self.report = self.evaluate()

@@ -82,11 +82,6 @@ class Index:
         return Lists.of_matrix(matrix)
 
     @cached_property
-    def user_popularity(self) -> np.ndarray:
-        """How many users have each item."""
-        return np.bincount(self.histories.items, minlength=self.items)
-
-    @cached_property
     def group_popularity(self) -> np.ndarray:
         """How many group visits each item has."""
         return np.bincount(self.data.group_items["item"], minlength=self.items)
