@@ -268,8 +268,9 @@ class Recommender:
                 )
                 if (names := index.cached(titles)) is not None:
                     rows = rows.add_column(3, "title", pa.array(names, pa.string()).take(items))
-                for name, some in zip(counts, (chunk, found.errors, found.unknown), strict=True):
-                    counts[name] += len(some)
+                counts["groups"] += len(chunk)
+                counts["failed"] += len(found.errors)
+                counts["with_unknown_members"] += len(found.unknown)
                 yield rows
 
         if output is None:
