@@ -23,13 +23,6 @@ void with_dtype(int dtype, F f) {
   throw std::invalid_argument("the CPU kernels take float32 or bfloat16");
 }
 
-DAGA_INLINE void atomic_add(float* p, Vec x, Index n) {
-  for (Index i = 0; i < smaller(n, kLanes); ++i) {
-#pragma omp atomic
-    p[i] += x[i];
-  }
-}
-
 template <class T>
 DAGA_INLINE void prefetch(const T* p, Index n) {
   for (Index i = 0; i < n; i += 64 / sizeof(T)) __builtin_prefetch(p + i, 0, 2);

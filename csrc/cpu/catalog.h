@@ -5,12 +5,9 @@
 #pragma once
 
 #include <cmath>
-#include <type_traits>
-#include <vector>
 
 #include "cpu/lanes.h"
 #include "cpu/product.h"
-#include "shared/dot.h"
 #include "shared/ragged.h"
 
 namespace daga {
@@ -18,10 +15,11 @@ namespace daga {
 constexpr Index kTile = 96;                      // items
 constexpr Index kPanel = kTileVectors * kLanes;  // rows
 constexpr Index kBlockRows = 512;                // rows for each pass over the table
+constexpr Index kFewRows = 4;                    // up to here, lanes are better spent on the width
 
 template <class X, class W>
 struct Catalog {
-  static constexpr bool kPairs = kHasPairs && std::is_same_v<X, BFloat16>;
+  static constexpr bool kPairs = kPaired<X>;
   static constexpr Index kPerWord = kPairs ? 2 : 1;
   using Packed = std::conditional_t<kPairs, BFloat16, float>;
 
@@ -31,7 +29,7 @@ struct Catalog {
   Index rows, items, width;
 
   Index tiles() const { return ceil_div(items, kTile); }
-  Index items_in(Index tile) const { return smaller(kTile, items - tile * kTile); }
+  Range items_of(Index tile) const { return {tile * kTile, smaller((tile + 1) * kTile, items)}; }
   Index depth() const { return ceil_div(width, kPerWord); }
   Index padded() const { return round_up(width, kLanes); }
 };
@@ -48,151 +46,113 @@ void with_catalog(const Call& call, const void* x, const void* table, int table_
   with_dtype(table_dtype, [&](auto tag) { run(BFloat16{}, tag); });
 }
 
-// Share i of `parts` nearly equal shares of [0, n).
-inline Range share_of(Index n, Index i, Index parts) {
-  return {n * i / parts, n * (i + 1) / parts};
-}
-
-// A block of rows, packed as the right operand of the product, and the items listed for them.
-template <class C>
+// A block of rows, packed as the right operand of the product.
 class RowBlock {
  public:
   const Range rows;
 
-  RowBlock(const C& c, Range rows, const ItemLists& lists, const float* values = nullptr)
-      : rows(rows), panel_size_(c.depth() * kPanel), packed_(panels() * panel_size_) {
-    pack(c);
-    sort_entries(c, lists, values);
-  }
-
-  Index panels() const { return ceil_div(rows.size(), kPanel); }
-  Index rows_in(Index panel) const { return smaller(kPanel, rows.size() - panel * kPanel); }
-  Index vectors_in(Index panel) const { return ceil_div(rows_in(panel), kLanes); }
-  Right panel(Index p) const { return {packed_.data() + p * panel_size_, kPanel}; }
-
-  // Calls `f(place in the tile's scores, row in the block, value)` for each listed item.
-  template <class F>
-  DAGA_INLINE void listed(Index tile, Index panel, F f) const {
-    const Index cell = tile * panels() + panel;
-    for (Index e = starts_[cell]; e < starts_[cell + 1]; ++e)
-      f(places_[e].place, panel * kPanel + places_[e].place % kPanel, places_[e].value);
-  }
-
- private:
-  struct Entry {
-    int place;
-    float value;
-  };
-
-  void pack(const C& c) {
-    Scratch lanes((c.padded() + 1) * kLanes);
-    lanes.zero();
-    const Vec* from = lanes.vectors();
+  template <class C>
+  RowBlock(const C& c, Range rows)
+      : rows(rows),
+        words_(padded_words<C::kPairs>(c.width)),
+        packed_(panels() * words_ * kPanel),
+        plain_(kLanes * words_) {
+    plain_.zero();
     for (Index r = 0; r < rows.size(); r += kLanes) {
-      const auto starts = LaneRows::from(
-          [&](int l) { return r + l < rows.size() ? (rows.begin + r + l) * c.width : -1; });
-      into_lanes(c.x, starts, c.width, lanes.vectors());
-      float* to = packed_.data() + r / kPanel * panel_size_ + r % kPanel;
-      for (Index k = 0; k < c.depth(); ++k)
-        store(to + k * kPanel, C::kPairs ? pair_up(from[2 * k], from[2 * k + 1]) : from[k]);
+      const Index count = smaller(kLanes, rows.size() - r);
+      for (Index l = 0; l < count; ++l)
+        pack_row<C::kPairs>(c.x + (rows.begin + r + l) * c.width, c.width,
+                            plain_.data() + l * words_);
+      if (few()) return;
+      float* to = packed_.data() + r / kPanel * words_ * kPanel + r % kPanel;
+      into_lanes(plain_.data(), LaneRows::from([&](int l) { return l < count ? l * words_ : -1; }),
+                 words_, reinterpret_cast<Vec*>(to), kTileVectors);
     }
   }
 
-  // A counting sort by (tile, panel).
-  void sort_entries(const C& c, const ItemLists& lists, const float* values) {
-    auto each = [&](auto f) {
-      for (Index r = 0; r < rows.size() && lists.count >= 0; ++r) {
-        const Range list = lists[rows.begin + r];
-        for (Index e = list.begin; e < list.end; ++e)
-          if (const Index item = lists.item(e); item >= 0)
-            f(item / kTile * panels() + r / kPanel,
-              Entry{int(item % kTile * kPanel + r % kPanel), values ? values[e] : -INFINITY});
-      }
-    };
-    starts_.assign(c.tiles() * panels() + 2, 0);
-    each([&](Index cell, Entry) { ++starts_[cell + 2]; });
-    for (size_t i = 1; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
-    places_.resize(starts_.back());
-    each([&](Index cell, Entry entry) { places_[starts_[cell + 1]++] = entry; });
-  }
+  bool few() const { return rows.size() <= kFewRows; }
+  Index panels() const { return ceil_div(rows.size(), kPanel); }
+  Index rows_in(Index panel) const { return smaller(kPanel, rows.size() - panel * kPanel); }
+  Right panel(Index p) const { return {packed_.data() + p * words_ * kPanel, kPanel}; }
+  Right few_rows() const { return {plain_.data(), words_}; }
 
-  Index panel_size_;
-  Scratch packed_;
-  std::vector<Index> starts_;
-  std::vector<Entry> places_;
+ private:
+  Index words_;
+  Scratch packed_, plain_;
 };
 
-// One thread's scores: [kTile, kPanel].
+// One thread's scores, without the bias: [kTile, kPanel].
 template <class C>
 class TileScorer {
  public:
   explicit TileScorer(const C& c)
       : c_(c),
-        step_(ceil_div(c.padded(), C::kPerWord)),
+        step_(padded_words<C::kPairs>(c.width)),
         items_(kTile * step_),
         scores_(kTile * kPanel) {
     scores_.zero();
   }
 
-  Lookahead ahead;  // stream 0 is the next tile of the table
+  Lookahead ahead;  // stream 3 is the next tile of the table
 
   float* scores() const { return scores_.data(); }
-
-  void expect(Index tile) {
-    if (tile < c_.tiles())
-      ahead.aim(0, c_.table + tile * kTile * c_.width, c_.items_in(tile) * c_.width);
-  }
+  Range items() const { return range_; }
+  Left table_rows() const { return left_; }
+  DAGA_INLINE float bias(Index i) const { return biases_[i]; }
 
   void move_to(Index tile) {
-    tile_ = tile;
-    expect(tile + 1);
-    const auto* from = c_.table + tile * kTile * c_.width;
-    if constexpr (std::is_same_v<decltype(from), const float*> && !C::kPairs) {
-      left_ = {from, c_.width, 1};
-    } else {
-      for (Index i = 0; i < c_.items_in(tile); ++i)
-        convert_padded(from + i * c_.width, (typename C::Packed*)(items_.data() + i * step_),
-                       c_.width);
-      left_ = {items_.data(), step_, 1};
+    range_ = c_.items_of(tile);
+    const Index count = range_.size(), width = c_.width;
+    const auto* from = c_.table + range_.begin * width;
+    if (tile + 1 < c_.tiles())
+      ahead.aim(3, from + count * width, c_.items_of(tile + 1).size() * width);
+    if (c_.bias) convert(c_.bias + range_.begin, biases_, count);
+    if (std::is_same_v<decltype(from), const typename C::Packed*> && width % C::kPerWord == 0 &&
+        uintptr_t(from) % sizeof(float) == 0) {
+      left_ = {reinterpret_cast<const float*>(from), c_.depth(), 1};
+      return;
     }
+    left_ = {items_.data(), step_, 1};
+    for (Index i = 0; i < count; ++i)
+      pack_row<C::kPairs>(from + i * width, width, items_.data() + i * left_.row);
   }
 
-  void multiply(const RowBlock<C>& block, Index panel) {
-    if (!C::kPairs && block.rows.size() <= kLanes / 4) return multiply_few(block.rows);
-    product<C::kPairs>({scores(), kPanel}, left_, block.panel(panel), c_.items_in(tile_),
+  void multiply(const RowBlock& block, Index panel) {
+    if (block.few()) return multiply_few(block.few_rows());
+    product<C::kPairs>({scores(), kPanel}, left_, block.panel(panel), range_.size(),
                        block.rows_in(panel), c_.depth(), false, &ahead);
   }
 
-  // Adds the bias, and hands `f(item in the tile, scores)` one vector of rows for every item.
-  template <class F>
-  DAGA_INLINE void each_score(Index v, F f) const {
-    Vec* scores = scores_.vectors() + v;
-    const float* bias = c_.bias ? c_.bias + tile_ * kTile : nullptr;
-    for (Index i = 0, n = c_.items_in(tile_); i < n; ++i, scores += kTileVectors) {
-      if (bias) *scores += bias[i];
-      f(i, *scores);
-    }
-  }
-
  private:
-  // With most lanes empty, plain dot products are quicker.
-  void multiply_few(Range rows) {
-    for (Index i = 0, n = c_.items_in(tile_); i < n; ++i) {
-      Vec scores{};
-      for (Index r = 0; r < rows.size(); ++r) {
-        const float score =
-            dot(left_.data + i * left_.row, c_.x + (rows.begin + r) * c_.width, c_.width);
-        scores = kLaneNumbers == uint32_t(r) ? splat(score) : scores;
-      }
-      scores_.vectors()[i * kTileVectors] = scores;
+  void multiply_few(Right x) {
+    constexpr int kItems = kLanes / kFewRows;
+    const Left left = left_;
+    float* scores = this->scores();
+    for (Index i = 0, count = range_.size(), depth = c_.depth(); i < count; i += kItems) {
+      Vec partial[kLanes] = {};
+      each_word_vector<false>(depth, [&](Index d, Index n) {
+        DAGA_UNROLL
+        for (int j = 0; j < kItems; ++j) {
+          const Vec item = load(left.data + smaller(i + j, count - 1) * left.row + d, n);
+          DAGA_UNROLL
+          for (int r = 0, at = j * kFewRows; r < kFewRows; ++r, ++at)
+            partial[at] = multiply_add<C::kPairs>(partial[at], item, load(x.data + r * x.step + d));
+        }
+      });
+      float found[kLanes];
+      store(found, sums(partial));
+      DAGA_UNROLL
+      for (int j = 0; j < kItems; ++j)
+        store(scores + (i + j) * kPanel, load(found + j * kFewRows, kFewRows));
     }
   }
 
   const C c_;
   const Index step_;
-  Index tile_ = 0;
+  Range range_{};
   Left left_{};
   Scratch items_, scores_;
+  float biases_[kTile] = {};
 };
 
 }  // namespace daga

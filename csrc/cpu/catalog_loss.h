@@ -1,251 +1,251 @@
-// catalog_cross_entropy on the CPU: the products, the softmax and the targets, a tile at a time.
+// catalog_cross_entropy's forward pass on the CPU, a tile at a time. It also sums the table's rows
+// by their softmax weights, which is the gradient by x.
 //
-// Threads take slabs of tiles. Every slab keeps its own sums and they are added in order, so the
-// result does not depend on which thread took which.
+// A row's exponentials are all taken against one shift, so that no sum is ever rescaled and the
+// backward pass can multiply them as they are. The shift is the mean logit of the row's targets.
+// If that lies too far from the largest logit for float32, the pass runs again with the largest.
 #pragma once
 
+#include <algorithm>
 #include <cfloat>
+#include <vector>
 
 #include "cpu/catalog.h"
+#include "shared/dot.h"
 
 namespace daga {
 
-// What the forward pass leaves for the backward pass. Rows are padded to whole vectors.
-template <class X>
-struct SavedSoftmax {
-  float* rows;   // [2, rows]: each row's largest logit, and its sum of exp(logit - largest)
-  X* exps;       // [tiles, kTile, padded rows] in panels: exp(logit - peak); null to recompute
-  float* peaks;  // [tiles, padded rows]: the row's largest logit in the tile
-  Index padded;
+constexpr float kShiftReach = 50;
 
-  X* exps_of(Index tile, Index row) const { return exps + (tile * padded + row) * kTile; }
+// What the forward pass leaves for the backward pass.
+struct SavedSoftmax {
+  float *shifts, *totals;  // [rows]; a total is the sum of exp(logit - shift)
+  float* exps;             // words, for each kBlockRows [items, rows]; null to compute them again
+
+  // Where the row that starts a vector of words has its first item, and the step to the next.
+  template <class C>
+  Result exps_at(const C& c, Index row) const {
+    const Index first = row / kBlockRows * kBlockRows;
+    return {exps + (first * c.items + row - first) / C::kPerWord,
+            padded_words<C::kPairs>(smaller(kBlockRows, c.rows - first))};
+  }
 };
 
-inline Index slab_count(const Call& call, Index tiles) {
-  return call.threads == 1
-             ? 1
-             : smaller(larger(tiles / 8, call.threads), smaller(tiles, 4 * call.threads));
-}
+// One float for each row of a block, in whole panels.
+struct ByRow : std::vector<float> {
+  ByRow(Range rows, float fill) : std::vector<float>(round_up(rows.size(), kPanel), fill) {}
+};
 
-template <class C, class X>
-void loss_of_block(const Call& call, const C& c, const ItemLists& lists, Range rows,
-                   const SavedSoftmax<X>& saved, float* losses) {
-  const RowBlock<C> block(c, rows, lists);
-  const Index slabs = slab_count(call, c.tiles()), span = block.panels() * kPanel;
-  Scratch partial(slabs * 3 * span);  // for each slab: tops, sums, and the targets' logits
-  partial.zero();
-  run_tasks(call, slabs, rows.size() * c.items, [&] {
-    return [&, scorer = TileScorer<C>(c)](Index slab) mutable {
-      float *tops = partial.data() + slab * 3 * span, *sums = tops + span, *hits = sums + span;
-      std::fill_n(tops, span, -FLT_MAX);
-      const Range tiles = share_of(c.tiles(), slab, slabs);
-      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-        scorer.move_to(tile);
-        for (Index p = 0; p < block.panels(); ++p) {
-          if (saved.exps)
-            scorer.ahead.aim(1, saved.exps_of(tile, rows.begin + p * kPanel),
-                             block.rows_in(p) * kTile);
-          scorer.multiply(block, p);
-          const Index vectors = block.vectors_in(p), items = c.items_in(tile);
-          for (Index v = 0; v < vectors; ++v) {
-            const Index r = p * kPanel + v * kLanes;
-            Vec peak = splat(-FLT_MAX), total{};
-            scorer.each_score(v, [&](Index, Vec s) { peak = s > peak ? s : peak; });
-            const float* scores = scorer.scores() + v * kLanes;
-            X* exps = saved.exps ? saved.exps_of(tile, rows.begin + r) : nullptr;
-            for (Index i = 0; i < items; ++i) {
-              const Vec e = exp_of(load(scores + i * kPanel) - peak);
-              total += e;
-              if (exps) store(exps + i * kLanes, e);
-            }
-            for (Index i = items; exps && i < kTile; ++i) store(exps + i * kLanes, Vec{});
-            if (exps) store(saved.peaks + tile * saved.padded + rows.begin + r, peak);
-            const Vec old = load(tops + r), top = maximum(old, peak);
-            store(sums + r, load(sums + r) * exp_of(old - top) + total * exp_of(peak - top));
-            store(tops + r, top);
-          }
-          block.listed(tile, p,
-                       [&](Index place, Index r, float) { hits[r] += scorer.scores()[place]; });
-        }
-      }
-    };
-  });
-  for (Index r = 0; r < rows.size(); ++r) {
-    auto part = [&](Index slab, int which) {
-      return partial.data()[(slab * 3 + which) * span + r];
-    };
-    float top = -FLT_MAX, total = 0, hit = 0;
-    for (Index s = 0; s < slabs; ++s) top = std::max(top, part(s, 0));
-    for (Index s = 0; s < slabs; ++s)
-      total += part(s, 1) * exp_of(part(s, 0) - top), hit += part(s, 2);
-    const Index row = rows.begin + r, targets = lists[row].size();
-    saved.rows[row] = top;
-    saved.rows[c.rows + row] = total;
-    losses[row] = targets ? top - hit / targets + logf(total) : 0;
-  }
-}
-
-template <class C, class X>
-class LossGradient {
- public:
-  LossGradient(const C& c, const ItemLists& lists, Range rows, const SavedSoftmax<X>& saved,
-               const float* grad)
-      : c_(c),
-        saved_(saved),
-        block_(c, rows, lists),
-        span_(block_.panels() * kPanel),
-        x_(ceil_div(rows.size(), C::kPerWord) * c.padded()),
-        by_row_(3 * span_) {
-    pack_summed_rows<C::kPairs>(c.x + rows.begin * c.width, rows.size(), c.width, x_.data(),
-                                c.padded());
-    by_row_.zero();
-    for (Index r = 0; r < rows.size(); ++r) {
-      const Index row = rows.begin + r, targets = lists[row].size();
-      tops()[r] = saved.rows[row];
-      scales()[r] = targets ? grad[row] / saved.rows[c.rows + row] : 0;
-      target_shares()[r] = targets ? grad[row] / targets : 0;
+// Writes exp(logit - shift) for a tile and a panel to `to`, as words [item][row], and keeps up each
+// row's largest logit and sum. An infinite shift gives zeros.
+template <class C>
+void exponentiate(TileScorer<C>& scorer, const RowBlock& block, Index panel, const float* shifts,
+                  Result to, float* peaks, float* totals) {
+  constexpr int N = C::kPerWord;
+  scorer.multiply(block, panel);
+  for (Index r = 0; r < block.rows_in(panel); r += N * kLanes, to.data += kLanes) {
+    const Index row = panel * kPanel + r;
+    Vec shift[N], peak[N], total[N] = {};
+    for (int v = 0; v < N; ++v)
+      shift[v] = load(shifts + row + v * kLanes), peak[v] = load(peaks + row + v * kLanes);
+    const float* scores = scorer.scores() + r;
+    for (Index i = 0, count = scorer.items().size(); i < count; ++i, scores += kPanel)
+      store(to.data + i * to.row, words_of<C::kPairs>([&](int v) {
+              const Vec logit = load(scores + v * kLanes) + scorer.bias(i);
+              const Vec e = C::kPairs ? rough_exp(logit - shift[v]) : exp_of(logit - shift[v]);
+              peak[v] = logit > peak[v] ? logit : peak[v];
+              total[v] += e;
+              return e;
+            }));
+    for (int v = 0; v < N; ++v) {
+      store(peaks + row + v * kLanes, peak[v]);
+      store(totals + row + v * kLanes, load(totals + row + v * kLanes) + total[v]);
     }
   }
+}
 
-  void run(const Call& call, X* dx, float* dtable, float* dbias) const {
-    const Index slabs = slab_count(call, c_.tiles()), slab_size = c_.padded() * span_;
+// Threads take slabs of tiles. Every slab keeps its own sums and they are added in order, so the
+// result does not depend on which thread took which. Slabs shrink, so that threads end together.
+inline std::vector<Range> slabs_of(Index tiles, Index threads) {
+  std::vector<Range> slabs;
+  for (Index first = 0; first < tiles;) {
+    const Index left = tiles - first;
+    const bool last = threads == 1 || left < 12 * threads || left * 6 < tiles;
+    const Index round = last ? left : left / 2, parts = smaller(threads, round);
+    for (Index i = 0; i < parts; ++i) {
+      const Range share = share_of(round, i, parts);
+      slabs.push_back({first + share.begin, first + share.end});
+    }
+    first += round;
+  }
+  return slabs;
+}
+
+template <class C>
+class BlockLoss {
+ public:
+  // Without `slopes`, no gradient is wanted.
+  BlockLoss(const Call& call, const C& c, Range rows, const SavedSoftmax& saved, float* slopes)
+      : call_(call),
+        c_(c),
+        block_(c, rows),
+        saved_(saved),
+        slopes_(slopes),
+        slabs_(slabs_of(c.tiles(), call.threads)),
+        shifts_(rows, INFINITY),
+        hits_(rows, 0),
+        peaks_(slabs_.size(), hits_),
+        totals_(peaks_),
+        weighted_(slopes ? slabs_.size() * rows.size() * c.padded() : 0) {}
+
+  void run(const ItemLists& targets, float* losses) {
     const Range rows = block_.rows;
-    Scratch partial(slabs * slab_size);  // for each slab, dx as [panels, width, kPanel]
-    run_tasks(call, slabs, rows.size() * c_.items, [&] {
-      return [&, worker = Worker(*this)](Index slab) mutable {
-        float* dx_part = partial.data() + slab * slab_size;
-        std::fill_n(dx_part, slab_size, 0.f);
-        const Range tiles = share_of(c_.tiles(), slab, slabs);
-        for (Index tile = tiles.begin; tile < tiles.end; ++tile)
-          worker.tile(tile, dx_part, dtable, dbias);
-      };
+    run_tasks(call_, rows.size(), rows.size() * c_.width * 4, [&] {
+      return [&, sum = Scratch(c_.padded())](Index r) mutable { read_targets(targets, r, sum); };
     });
-    launch(call, ceil_div(rows.size(), kLanes), 1, slabs * slab_size, [&](Index v, Index) {
-      const Index r = v * kLanes;
-      Vec* total = partial.vectors() + (r / kPanel * c_.padded() * kPanel + r % kPanel) / kLanes;
-      for (Index slab = 1; slab < slabs; ++slab)
-        for (Index d = 0; d < c_.width; ++d)
-          total[d * kTileVectors] += total[slab * slab_size / kLanes + d * kTileVectors];
-      const auto starts = LaneRows::from(
-          [&](int l) { return r + l < rows.size() ? (rows.begin + r + l) * c_.width : -1; });
-      out_of_lanes(total, starts, c_.width, dx, kTileVectors);
+    sum_slabs();
+    if (move_shifts()) sum_slabs();
+    launch(call_, rows.size(), 1, rows.size() * c_.width * slabs_.size(), [&](Index r, Index) {
+      const Index row = rows.begin + r;
+      float total = 0;
+      for (const ByRow& part : totals_) total += part[r];
+      saved_.shifts[row] = shifts_[r];
+      saved_.totals[row] = total;
+      losses[row] = targets[row].size() ? shifts_[r] - hits_[r] + logf(total) : 0;
+      if (!slopes_ || !targets[row].size()) return;
+      each_word_vector<false>(c_.width, [&](Index d, Index n) {
+        Vec sum{};
+        for (size_t slab = 0; slab < slabs_.size(); ++slab) sum += load(weighted(slab, r) + d);
+        float* to = slopes_ + row * c_.width + d;
+        store(to, sum / total - load(to, n), n);
+      });
     });
   }
 
  private:
-  float* tops() const { return by_row_.data(); }
-  float* scales() const { return tops() + span_; }
-  float* target_shares() const { return scales() + span_; }
+  float* weighted(Index slab, Index r) const {
+    return weighted_.data() + (slab * block_.rows.size() + r) * c_.padded();
+  }
+
+  // Finds the row's mean target logit, and leaves the mean of its targets' table rows in `slopes_`.
+  void read_targets(const ItemLists& targets, Index r, Scratch& sum) {
+    constexpr Index kAhead = 4;
+    const Index row = block_.rows.begin + r, width = c_.width;
+    const Range list = targets[row];
+    float *to = sum.data(), bias = 0;
+    sum.zero();
+    for (Index e = list.begin - kAhead; e < list.end; ++e) {
+      if (e + kAhead < list.end)
+        prefetch(c_.table + larger(targets.item(e + kAhead), 0) * width, width);
+      const Index item = e < list.begin ? -1 : targets.item(e);
+      if (item < 0) continue;
+      const auto* from = c_.table + item * width;
+      each_word_vector<false>(width, [&](Index d, Index n) {
+        store(to + d, load(to + d) + as_operand<C::kPairs>(load(from + d, n)));
+      });
+      if (c_.bias) bias += c_.bias[item];
+    }
+    const float count = larger(list.size(), 1);
+    if (list.size()) shifts_[r] = hits_[r] = (dot(to, c_.x + row * width, width) + bias) / count;
+    if (slopes_)
+      each_word_vector<false>(width, [&](Index d, Index n) {
+        store(slopes_ + row * width + d, load(to + d) / count, n);
+      });
+  }
+
+  // Returns whether any shift was out of reach.
+  bool move_shifts() {
+    bool moved = false;
+    for (Index r = 0; r < block_.rows.size(); ++r) {
+      float peak = -FLT_MAX;
+      for (const ByRow& part : peaks_) peak = std::max(peak, part[r]);
+      if (shifts_[r] != INFINITY && std::abs(peak - shifts_[r]) > kShiftReach)
+        shifts_[r] = peak, moved = true;
+    }
+    return moved;
+  }
+
+  void sum_slabs() {
+    run_tasks(call_, slabs_.size(), larger(block_.rows.size(), kLanes) * c_.items,
+              [&] { return Worker(*this); });
+  }
 
   struct Worker {
-    const LossGradient& g;
-    const C c = g.c_;
-    const Index row_step = g.span_ / C::kPerWord + 16;    // a line more, to spread over cache sets
-    TileScorer<C> scorer{c};                              // its scores become the logits' gradient
-    Scratch items{kTile * c.padded()};                    // the tile's table rows, for dx
-    Scratch by_item{C::kPairs ? kTile / 2 * kPanel : 0};  // one panel's gradient, for dx
-    Scratch by_row{kTile * row_step};                     // every panel's, for the table
-    Scratch dtile{kTile * c.padded()};
-    Scratch bias_lanes{kTile * kLanes};
+    static constexpr Index kWords = kPanel / C::kPerWord;
+    BlockLoss& loss;
+    const C c = loss.c_;
+    TileScorer<C> scorer{c};
+    Scratch exps{kTile * kWords};
+    Scratch paired_exps{C::kPairs ? kTile / 2 * kPanel : 0};
+    Scratch items{kTile / C::kPerWord * c.padded()};
 
-    explicit Worker(const LossGradient& g) : g(g) {}
+    explicit Worker(BlockLoss& loss) : loss(loss) {}
 
-    // softmax * grad - the targets' shares of grad
-    void logit_gradient(Index tile, Index p) {
-      const SavedSoftmax<X>& saved = g.saved_;
-      if (!saved.exps) scorer.multiply(g.block_, p);
-      for (Index v = 0; v < g.block_.vectors_in(p); ++v) {
-        const Index r = p * kPanel + v * kLanes, row = g.block_.rows.begin + r;
-        const Index real = g.block_.rows.size() - r;
-        const Vec top = load(g.tops() + r), scale = load(g.scales() + r);
-        float* to = scorer.scores() + v * kLanes;
-        if (saved.exps) {
-          const Vec peak = load(saved.peaks + tile * saved.padded + row);
-          const Vec by = first_lanes(exp_of(peak - top) * scale, real);
-          const X* exps = saved.exps_of(tile, row);
-          for (Index i = 0, n = c.items_in(tile); i < n; ++i)
-            store(to + i * kPanel, load(exps + i * kLanes) * by);
-        } else {
-          scorer.each_score(v, [&](Index i, Vec s) {
-            store(to + i * kPanel, first_lanes(exp_of(s - top) * scale, real));
-          });
+    void operator()(Index slab) {
+      const RowBlock& block = loss.block_;
+      ByRow &peaks = loss.peaks_[slab], &totals = loss.totals_[slab];
+      peaks = ByRow(block.rows, -FLT_MAX), totals = ByRow(block.rows, 0);
+      const Range tiles = loss.slabs_[slab];
+      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+        scorer.move_to(tile);
+        const Left table = scorer.table_rows();
+        if (loss.slopes_)
+          pack_summed_rows<C::kPairs>((const typename C::Packed*)table.data,
+                                      table.row * C::kPerWord, scorer.items().size(), c.width,
+                                      items.data(), c.padded());
+        for (Index p = 0; p < block.panels(); ++p) {
+          exponentiate(scorer, block, p, loss.shifts_.data(), {exps.data(), kWords}, peaks.data(),
+                       totals.data());
+          if (loss.saved_.exps) save(p);
+          if (loss.slopes_) weigh(p, loss.weighted(slab, p * kPanel), tile > tiles.begin);
         }
       }
-      g.block_.listed(tile, p, [&](Index place, Index r, float) {
-        scorer.scores()[place] -= g.target_shares()[r];
-      });
+      end_streaming();
     }
 
-    void tile(Index tile, float* dx, float* dtable, float* dbias) {
-      const Index count = c.items_in(tile), first = tile * kTile, padded = c.padded();
-      const Index item_words = ceil_div(count, C::kPerWord);
-      if (!g.saved_.exps) scorer.move_to(tile);
-      pack_summed_rows<C::kPairs>(c.table + first * c.width, count, c.width, items.data(), padded);
-      bias_lanes.zero();
-      const float* grads = scorer.scores();
-      scorer.ahead.aim(0, dtable + first * c.width, count * c.width);
-      for (Index p = 0; p < g.block_.panels(); ++p) {
-        logit_gradient(tile, p);
-        const Index vectors = g.block_.vectors_in(p);
-        auto* to = (typename C::Packed*)by_row.data() + p * kPanel;
-        Vec* lanes = bias_lanes.vectors();
-        for (Index i = 0, step = row_step * C::kPerWord; i < count; ++i) {
-          Vec total = lanes[i];
-          for (Index v = 0; v < vectors; ++v) {
-            const Vec grad = load(grads + i * kPanel + v * kLanes);
-            total += grad;
-            store(to + i * step + v * kLanes, grad);
-          }
-          lanes[i] = total;
-        }
-        const bool last = p + 1 == g.block_.panels();
-        if (g.saved_.exps && !(last && tile + 1 == c.tiles()))
-          scorer.ahead.aim(
-              1, g.saved_.exps_of(tile + last, g.block_.rows.begin + (last ? 0 : p + 1) * kPanel),
-              g.block_.rows_in(last ? 0 : p + 1) * kTile);
-        if (p == g.block_.panels() / 2) scorer.expect(tile + 1);
-        if (C::kPairs) pack_summed_rows<C::kPairs>(grads, count, kPanel, by_item.data(), kPanel);
-        product<C::kPairs>({dx + p * padded * kPanel, kPanel}, {items.data(), 1, padded},
-                           {C::kPairs ? by_item.data() : grads, kPanel}, c.width,
-                           g.block_.rows_in(p), item_words, true, &scorer.ahead);
-      }
-      product<C::kPairs>({dtile.data(), padded}, {by_row.data(), row_step, 1},
-                         {g.x_.data(), padded}, count, c.width,
-                         ceil_div(g.block_.rows.size(), C::kPerWord), false, &scorer.ahead);
-      const bool add = g.block_.rows.begin > 0;  // to what earlier blocks left
-      for (Index i = 0, width = c.width; i < count; ++i) {
-        float* to = dtable + (first + i) * width;
-        const float* from = dtile.data() + i * padded;
-        for (Index d = 0; d < width; d += kLanes)
-          store(to + d, add ? load(from + d) + load(to + d, width - d) : load(from + d), width - d);
-        dbias[first + i] = sum(bias_lanes.vectors()[i]) + (add ? dbias[first + i] : 0);
-      }
+    void save(Index p) const {
+      const Result to = loss.saved_.exps_at(c, loss.block_.rows.begin + p * kPanel);
+      const Index words = padded_words<C::kPairs>(loss.block_.rows_in(p));
+      const Range range = scorer.items();
+      const float* from = exps.data();
+      for (Index item = range.begin; item < range.end; ++item, from += kWords)
+        for (Index w = 0; w < words; w += kLanes)
+          stream(to.data + item * to.row + w, load(from + w));
+    }
+
+    void weigh(Index p, float* to, bool add) {
+      const Index rows = loss.block_.rows_in(p), count = scorer.items().size();
+      if constexpr (C::kPairs)
+        pack_summed_rows<true>((const BFloat16*)exps.data(), kPanel, count, rows,
+                               paired_exps.data(), kPanel);
+      product<C::kPairs>({to, c.padded()}, {(C::kPairs ? paired_exps : exps).data(), 1, kPanel},
+                         {items.data(), c.padded()}, rows, c.width, ceil_div(count, C::kPerWord),
+                         add, &scorer.ahead);
     }
   };
 
+  const Call& call_;
   const C c_;
-  const SavedSoftmax<X> saved_;
-  const RowBlock<C> block_;
-  const Index span_;
-  Scratch x_, by_row_;
+  const RowBlock block_;
+  const SavedSoftmax saved_;
+  float* slopes_;  // [rows, width]: each loss's gradient by its row
+  const std::vector<Range> slabs_;
+  ByRow shifts_, hits_;
+  std::vector<ByRow> peaks_, totals_;  // by slab
+  Scratch weighted_;                   // [slabs, rows, width]: table rows, summed by their exps
 };
 
-// With `grad` the backward pass, else the forward pass.
 void catalog_loss(const Call& call, const void* x, const void* table, int table_dtype,
                   const float* bias, Index rows, Index width, ItemLists targets, float* softmax,
-                  void* exps, float* peaks, float* losses, const float* grad, void* dx,
-                  float* dtable, float* dbias) {
+                  float* exps, float* slopes, float* losses) {
+  // A block's packed rows and sums stay in a core's L2 cache.
+  Index block = kBlockRows;
+  while (block > kPanel && block * width > 128 * 1024) block /= 2;
   with_catalog(call, x, table, table_dtype, bias, rows, targets.catalog, width, [&](auto c) {
-    using X = std::remove_const_t<std::remove_pointer_t<decltype(c.x)>>;
-    const SavedSoftmax<X> saved{softmax, (X*)exps, peaks, round_up(rows, kLanes)};
-    for (Index row = 0; row < rows; row += kBlockRows) {
-      const Range block{row, smaller(row + kBlockRows, rows)};
-      if (grad)
-        LossGradient<decltype(c), X>(c, targets, block, saved, grad)
-            .run(call, (X*)dx, dtable, dbias);
-      else
-        loss_of_block(call, c, targets, block, saved, losses);
-    }
+    for (Index row = 0; row < rows; row += block)
+      BlockLoss<decltype(c)>(call, c, {row, smaller(row + block, rows)},
+                             {softmax, softmax + rows, exps}, slopes)
+          .run(targets, losses);
   });
 }
 

@@ -5,10 +5,29 @@
 #include <algorithm>
 #include <functional>
 
+#include "cpu/buckets.h"
 #include "cpu/catalog.h"
 #include "shared/select.h"
 
 namespace daga {
+
+struct Boost {
+  int place;  // in a tile's scores
+  float value;
+};
+
+// The listed items of a block, by tile and panel.
+template <class C>
+Buckets<Boost> boosts_of(const C& c, const RowBlock& block, const ItemLists& lists,
+                         const float* values) {
+  return {c.tiles() * block.panels(), [&](auto put) {
+            for (Index r = 0; r < block.rows.size() && lists.count >= 0; ++r)
+              lists.each(block.rows.begin + r, [&](Index e, Index item) {
+                put(item / kTile * block.panels() + r / kPanel,
+                    Boost{int(item % kTile * kPanel + r % kPanel), values ? values[e] : -INFINITY});
+              });
+          }};
+}
 
 // The best items of each row of a block, over some tiles.
 class Shortlists {
@@ -23,29 +42,31 @@ class Shortlists {
   }
 
   template <class C>
-  void scan(const C& c, const RowBlock<C>& block, Range tiles, int* fault) {
+  void scan(const C& c, const RowBlock& block, const Buckets<Boost>& boosts, Range tiles, int* fault) {
     TileScorer<C> scorer(c);
     for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
       scorer.move_to(tile);
       for (Index p = 0; p < block.panels(); ++p) {
         scorer.multiply(block, p);
-        block.listed(tile, p,
-                     [&](Index place, Index, float boost) { scorer.scores()[place] += boost; });
-        for (Index v = 0; v < block.vectors_in(p); ++v) {
+        boosts.visit(tile * block.panels() + p,
+                     [&](Boost boost) { scorer.scores()[boost.place] += boost.value; });
+        for (Index v = 0; v * kLanes < block.rows_in(p); ++v) {
           const Index first = p * kPanel + v * kLanes;
           const Vec floor = load(floors_.data() + first);
           const unsigned real = (1u << smaller(block.rows.size() - first, kLanes)) - 1;
           uint32_t passed[kTile];  // item << 16 | lanes
           int count = 0;
-          scorer.each_score(v, [&](Index i, Vec s) {
-            const unsigned lanes = lanes_not_below(s, floor) & real;
+          const float* scores = scorer.scores() + v * kLanes;
+          for (Index i = 0, items = scorer.items().size(); i < items; ++i) {
+            const unsigned lanes =
+                lanes_not_below(load(scores + i * kPanel) + scorer.bias(i), floor) & real;
             passed[count] = i << 16 | lanes;
             count += lanes != 0;
-          });
+          }
           for (int n = 0; n < count; ++n)
             for (unsigned lanes = passed[n] & 0xffff; lanes; lanes &= lanes - 1) {
               const Index i = passed[n] >> 16, lane = __builtin_ctz(lanes);
-              const float score = scorer.scores()[i * kPanel + v * kLanes + lane];
+              const float score = scores[i * kPanel + lane] + scorer.bias(i);
               if (score != score) report(fault, kNanScore);
               offer(first + lane, RankKey::of(score, tile * kTile + i));
             }
@@ -90,22 +111,22 @@ void catalog_topk(const Call& call, const void* x, const void* table, int table_
                   const float* bias, Index rows, Index width, ItemLists listed, const float* boosts,
                   Index k, float* scores, Index* items) {
   with_catalog(call, x, table, table_dtype, bias, rows, listed.catalog, width, [&](auto c) {
-    using Block = RowBlock<decltype(c)>;
     if (rows > (call.threads - 1) * kPanel) {  // enough rows to go round
       const Index share = smaller(round_up(ceil_div(rows, call.threads), kPanel), kBlockRows);
       return launch(call, ceil_div(rows, share), 1, rows * c.items, [&](Index b, Index) {
-        const Block block(c, {b * share, smaller((b + 1) * share, rows)}, listed, boosts);
+        const RowBlock block(c, {b * share, smaller((b + 1) * share, rows)});
         Shortlists best(block.rows.size(), k);
-        best.scan(c, block, {0, c.tiles()}, call.fault);
+        best.scan(c, block, boosts_of(c, block, listed, boosts), {0, c.tiles()}, call.fault);
         for (Index row = block.rows.begin; row < block.rows.end; ++row)
           best.write(row - block.rows.begin, scores + row * k, items + row * k);
       });
     }
-    const Block block(c, {0, rows}, listed, boosts);
+    const RowBlock block(c, {0, rows});
+    const auto sorted = boosts_of(c, block, listed, boosts);
     const Index slabs = smaller(call.threads, c.tiles());
     std::vector<Shortlists> best(slabs, Shortlists(rows, k));
     launch(call, slabs, 1, rows * c.items * 16, [&](Index slab, Index) {
-      best[slab].scan(c, block, share_of(c.tiles(), slab, slabs), call.fault);
+      best[slab].scan(c, block, sorted, share_of(c.tiles(), slab, slabs), call.fault);
     });
     launch(call, rows, 1, rows * k * slabs * 16, [&](Index row, Index) {
       for (Index slab = 1; slab < slabs; ++slab) best[0].absorb(best[slab], row);

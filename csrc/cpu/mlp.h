@@ -36,7 +36,7 @@ class MlpLayer {
       into_lanes(weight, LaneRows::from([&](int l) { return i + l < in ? (i + l) * out : -1; }),
                  out, transposed_.vectors() + i / kLanes, in_step / kLanes);
     if (kPairs)
-      pack_summed_rows<true>(transposed_.data(), out, in_step, transposed_.data(), in_step);
+      pack_summed_rows<true>(transposed_.data(), in_step, out, in_step, transposed_.data(), in_step);
   }
 
   // Hands `use(row, column, vector)` the activations; y is scratch.
@@ -59,8 +59,8 @@ class MlpLayer {
     if constexpr (kPairs) {
       float *first = paired_.data(), *second = first + kRows / 2 * in_step,
             *third = second + kRows / 2 * out_step;
-      pack_summed_rows<true>(x, rows, in_step, first, in_step);
-      pack_summed_rows<true>(delta, rows, out_step, second, out_step);
+      pack_summed_rows<true>(x, in_step, rows, in_step, first, in_step);
+      pack_summed_rows<true>(delta, out_step, rows, out_step, second, out_step);
       convert(delta, reinterpret_cast<BFloat16*>(third), rows * out_step);
       inputs.data = first, by_column.data = second, by_row = {third, out_step / 2, 1};
     }

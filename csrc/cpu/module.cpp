@@ -1,12 +1,13 @@
 #include "cpu/attention.h"
+#include "cpu/catalog_gradient.h"
 #include "cpu/catalog_loss.h"
 #include "cpu/catalog_topk.h"
+#include "cpu/history.h"
 #include "cpu/mlp.h"
 
 #include "shared/attention_entry.h"
 #include "shared/bind.h"
 #include "shared/discriminator.h"
-#include "shared/history.h"
 #include "shared/pool.h"
 
 // The modules that this CPU can run, slowest first.
@@ -29,7 +30,9 @@ PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND_SHARED(module);
   DAGA_BIND(module, mlp);
   DAGA_BIND(module, catalog_loss);
+  DAGA_BIND(module, catalog_gradient);
   DAGA_BIND(module, catalog_topk);
   module.def("instruction_sets", instruction_sets);
-  module.attr("CATALOG_TILE") = pybind11::make_tuple(daga::kTile, daga::kLanes);
+  module.attr("LANES") = daga::kLanes;
+  module.attr("HAS_PAIRS") = daga::kHasPairs;
 }

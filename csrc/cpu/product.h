@@ -2,18 +2,11 @@
 // with what comes before and after.
 #pragma once
 
-#include "cpu/backend.h"
+#include "cpu/words.h"
 
 namespace daga {
 
-#ifdef __AVX512BF16__
-constexpr bool kHasPairs = true;
-#else
-constexpr bool kHasPairs = false;
-#endif
-
-// Operands are 32-bit words: one float, or with kPairs two bfloat16 that are neighbours along the
-// summed axis. Strides count words.
+// Operands are words, and their strides count words.
 struct Left {
   const float* data;
   Index row, step;
@@ -27,102 +20,82 @@ struct Result {
   Index row;
 };
 
-// Memory that will be needed next. A product fetches it a little at a time while its own operands
-// come from cache, so the wait for memory hides behind the arithmetic.
-struct Lookahead {
-  struct Stream {
-    const char *next = nullptr, *end = nullptr;
-  } streams[2];
+// Memory that will be needed next. A product fetches it a little at every step while its own
+// operands come from cache, so the wait for memory hides behind the arithmetic.
+class Lookahead {
+ public:
+  struct Run {
+    uintptr_t next, pace;
+  };
 
+  // Lower streams are fetched first.
   template <class T>
   void aim(int stream, const T* from, Index count) {
-    streams[stream] = {(const char*)from, (const char*)(from + count)};
+    streams_[stream] = {uintptr_t(from), uintptr_t(from + count)};
   }
-  DAGA_INLINE void advance() {
-    for (Stream& s : streams)
-      for (int line = 0; line < 12 && s.next < s.end; ++line, s.next += 64)
-        __builtin_prefetch(s.next, 0, 2);
+
+  DAGA_INLINE Run take(Index steps) {
+    for (Stream& s : streams_)
+      if (s.next < s.end) return {std::exchange(s.next, s.next + steps * kPace), kPace};
+    return {uintptr_t(this), 0};
   }
+
+ private:
+  static constexpr Index kPace = 32;  // bytes a step
+  struct Stream {
+    uintptr_t next = 0, end = 0;
+  } streams_[4];
 };
 
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // as many sums as the registers hold
 
-template <bool kPairs>
-DAGA_INLINE Vec multiply_add(Vec sum, const float* word, Vec b) {
-#ifdef __AVX512BF16__
-  if constexpr (kPairs) {
-    uint32_t pair;
-    memcpy(&pair, word, sizeof pair);
-    return _mm512_dpbf16_ps(sum, __m512bh(Bits{} + pair), __m512bh(b));
+template <bool kPairs, int kRows, int kVectors, class Finish>
+DAGA_INLINE void product_tile(Left a, Right b, Index rows, Index depth, Lookahead* ahead,
+                              Finish finish) {
+  const float* from[kRows];
+  DAGA_UNROLL
+  for (int r = 0; r < kRows; ++r) from[r] = a.data + smaller(r, rows - 1) * a.row;
+  Vec sums[kRows][kVectors];
+  DAGA_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    DAGA_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = Vec{};
   }
-#endif
-  return sum + *word * b;
-}
-
-// The words of two vectors that follow each other along the summed axis.
-DAGA_INLINE Vec pair_up(Vec even, Vec odd) {
-#ifdef __AVX512BF16__
-  const __m512i order = __m512i(kLaneNumbers | (kLaneNumbers + kLanes) << 16);
-  return Vec(_mm512_permutexvar_epi16(order, __m512i(_mm512_cvtne2ps_pbh(odd, even))));
-#else
-  return Vec(round_to_bfloat16(Bits(even)) | round_to_bfloat16(Bits(odd)) << 16);
-#endif
-}
-
-// Writes two rows, `odd` null for zeros, as one row of words that pair them.
-template <class T>
-DAGA_INLINE void pair_rows(const T* even, const T* odd, float* to, Index width) {
-  for (Index d = 0; d < width; d += kLanes)
-    store(to + d, pair_up(load(even + d, width - d), odd ? load(odd + d, width - d) : Vec{}));
-}
-
-// `count` rows of `width`, laid out for a product that sums over the rows.
-template <bool kPairs, class T>
-void pack_summed_rows(const T* from, Index count, Index width, float* to, Index step) {
-  for (Index i = 0; i < count; i += 1 + kPairs, to += step) {
-    const T* row = from + i * width;
-    if constexpr (kPairs)
-      pair_rows(row, i + 1 < count ? row + width : nullptr, to, width);
-    else
-      convert_padded(row, to, width);
+  auto fetch = ahead ? ahead->take(depth) : Lookahead::Run{uintptr_t(b.data), 0};
+  for (Index k = 0, at = 0; k < depth; ++k, at += a.step, b.data += b.step) {
+    __builtin_prefetch(reinterpret_cast<const void*>(fetch.next), 0, 2);
+    fetch.next += fetch.pace;
+    Vec column[kVectors];
+    DAGA_UNROLL
+    for (int v = 0; v < kVectors; ++v) column[v] = reinterpret_cast<const Vec*>(b.data)[v];
+    DAGA_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec word = splat_word(from[r] + at);
+      DAGA_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        sums[r][v] = multiply_add<kPairs>(sums[r][v], word, column[v]);
+    }
   }
+  DAGA_UNROLL
+  for (int r = 0; r < kRows; ++r)
+    if (r < rows) finish(r, sums[r]);
 }
 
 template <bool kPairs, int kVectors>
 __attribute__((noinline)) void product_strip(Result c, Left a, Right b, Index rows, Index depth,
                                              bool accumulate, Lookahead* ahead) {
-  for (Index i = 0; i < rows; i += kTileRows) {
-    if (ahead) ahead->advance();
-    const float* from[kTileRows];
+  auto finish = [&](int r, const Vec(&sums)[kVectors]) {
+    Vec* to = reinterpret_cast<Vec*>(c.data + r * c.row);
     DAGA_UNROLL
-    for (int r = 0; r < kTileRows; ++r) from[r] = a.data + smaller(i + r, rows - 1) * a.row;
-    Vec sums[kTileRows][kVectors];
-    DAGA_UNROLL
-    for (int r = 0; r < kTileRows; ++r) {
-      DAGA_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Vec{};
-    }
-    const float* right = b.data;
-    for (Index k = 0, at = 0; k < depth; ++k, at += a.step, right += b.step) {
-      Vec column[kVectors];
-      DAGA_UNROLL
-      for (int v = 0; v < kVectors; ++v) column[v] = reinterpret_cast<const Vec*>(right)[v];
-      DAGA_UNROLL
-      for (int r = 0; r < kTileRows; ++r) {
-        DAGA_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          sums[r][v] = multiply_add<kPairs>(sums[r][v], from[r] + at, column[v]);
-      }
-    }
-    DAGA_UNROLL
-    for (int r = 0; r < kTileRows; ++r) {
-      if (i + r >= rows) break;
-      Vec* to = reinterpret_cast<Vec*>(c.data + (i + r) * c.row);
-      DAGA_UNROLL
-      for (int v = 0; v < kVectors; ++v) to[v] = accumulate ? to[v] + sums[r][v] : sums[r][v];
-    }
-  }
+    for (int v = 0; v < kVectors; ++v) to[v] = accumulate ? to[v] + sums[v] : sums[v];
+  };
+  for (; rows > 4; rows -= kTileRows, a.data += kTileRows * a.row, c.data += kTileRows * c.row)
+    product_tile<kPairs, kTileRows, kVectors>(a, b, rows, depth, ahead, finish);
+  if (rows > 2)
+    product_tile<kPairs, 4, kVectors>(a, b, rows, depth, ahead, finish);
+  else if (rows > 0)
+    product_tile<kPairs, 2, kVectors>(a, b, rows, depth, ahead, finish);
 }
 
 // c [rows, columns] = a [rows, depth] * b [depth, columns]. The rows of b and c are aligned and

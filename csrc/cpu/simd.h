@@ -105,6 +105,31 @@ DAGA_INLINE unsigned lanes_not_below(Vec x, Vec limit) {
 }
 #endif
 
+DAGA_INLINE Vec square_root(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#else
+  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#endif
+}
+
+// An aligned store that passes the caches by. `end_streaming` makes it visible to other threads.
+DAGA_INLINE void stream(float* p, Vec x) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(p, x);
+#elif defined(__AVX2__)
+  _mm256_stream_ps(p, x);
+#else
+  store(p, x);
+#endif
+}
+DAGA_INLINE void end_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 // Lane i of the result is lane Pick::at(i) of a and b laid end to end.
 template <class Pick, size_t... I>
 DAGA_INLINE Vec shuffle(Vec a, Vec b, std::index_sequence<I...>) {
@@ -124,13 +149,15 @@ struct Across {
   static constexpr unsigned at(unsigned i) { return i ^ kStep; }
 };
 
-template <unsigned kStep = kLanes / 2>
-DAGA_INLINE float sum(Vec x) {
-  if constexpr (kStep == 0)
-    return x[0];
+// Adds up the lanes that lie multiples of N apart.
+template <unsigned N>
+DAGA_INLINE Vec fold(Vec x) {
+  if constexpr (N == kLanes)
+    return x;
   else
-    return sum<kStep / 2>(x + shuffle<Across<kStep>>(x, x));
+    return fold<2 * N>(x + shuffle<Across<N>>(x, x));
 }
+DAGA_INLINE float sum(Vec x) { return fold<1>(x)[0]; }
 
 template <unsigned kStep, bool kUpper>
 struct SwapBlocks {
@@ -149,6 +176,20 @@ DAGA_INLINE void transpose(Vec (&x)[kLanes]) {
     x[i | kStep] = shuffle<SwapBlocks<kStep, true>>(a, b);
   }
   if constexpr (kStep > 1) transpose<kStep / 2>(x);
+}
+
+// Lane i of the result is the sum of x[i], for i < N, a power of two up to kLanes.
+template <unsigned N, unsigned kStep = N / 2>
+DAGA_INLINE Vec sums(Vec (&x)[N]) {
+  if constexpr (kStep > 0) {
+    DAGA_UNROLL
+    for (unsigned i = 0; i < kStep; ++i)
+      x[i] = shuffle<SwapBlocks<kStep, false>>(x[i], x[i + kStep]) +
+             shuffle<SwapBlocks<kStep, true>>(x[i], x[i + kStep]);
+    return sums<N, kStep / 2>(x);
+  } else {
+    return fold<N>(x[0]);
+  }
 }
 
 // Splits exp(x) into power * (1 + returned), with power = 2^round(x / ln 2), for |x| <= 87.
@@ -171,6 +212,18 @@ DAGA_INLINE V bounded_exp(V x) {
 }
 DAGA_INLINE Vec exp_of(Vec x) { return bounded_exp<Vec, Bits>(x); }
 DAGA_INLINE float exp_of(float x) { return bounded_exp<float, uint32_t>(x); }
+
+// Within 1e-5, for results that are rounded to bfloat16.
+DAGA_INLINE Vec rough_exp(Vec x) {
+#ifdef __AVX512F__
+  const Vec t = x * 1.44269504f;
+  const Vec f = _mm512_maskz_reduce_ps(0xffff, t, _MM_FROUND_TO_NEG_INF);  // t - floor(t)
+  const Vec power = (((f * 0.0134266f + 0.0522426f) * f + 0.2412802f) * f + 0.6930449f) * f + 1.f;
+  return _mm512_maskz_scalef_ps(0xffff, power, t);
+#else
+  return exp_of(x);
+#endif
+}
 
 // By way of expm1, which keeps the relative error small near zero.
 DAGA_INLINE Vec tanh_of(Vec x) {

@@ -1,8 +1,8 @@
 #include "cuda/attention.h"
+#include "cuda/history.h"
 
 #include "shared/attention_entry.h"
 #include "shared/discriminator.h"
-#include "shared/history.h"
 #include "shared/pool.h"
 
 #ifndef __CUDA_ARCH__  // the device passes have no use for pybind11, which is slow to parse

@@ -61,6 +61,6 @@ void bind(pybind11::module_& module, const char* name, void (*kernel)(const Call
   DAGA_BIND(module, discriminator_forward);  \
   DAGA_BIND(module, discriminator_backward); \
   DAGA_BIND(module, history_forward);        \
-  DAGA_BIND(module, history_backward)
+  DAGA_BIND(module, history_gradient)
 
 }  // namespace daga

@@ -11,6 +11,11 @@ struct Range {
   DAGA_INLINE Index size() const { return end - begin; }
 };
 
+// Share i of `parts` nearly equal shares of [0, n).
+DAGA_INLINE Range share_of(Index n, Index i, Index parts) {
+  return {n * i / parts, n * (i + 1) / parts};
+}
+
 DAGA_INLINE Range checked_range(const Index* offsets, Index i, Index limit, int* fault) {
   const Range range{offsets[i], offsets[i + 1]};
   if (range.begin >= 0 && range.begin <= range.end && range.end <= limit &&
@@ -74,6 +79,14 @@ struct ItemLists {
     if (id >= 0 && id < catalog) return id;
     report(fault, kBadItem);
     return -1;
+  }
+
+  // Calls `f(entry, item)` for a row's items.
+  template <class F>
+  DAGA_INLINE void each(Index row, F f) const {
+    const Range list = (*this)[row];
+    for (Index e = list.begin; e < list.end; ++e)
+      if (const Index id = item(e); id >= 0) f(e, id);
   }
 };
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import distributed
+from . import distributed, table_adam
 from .ops._native import slow_calls
 
 _WARM_UP = 2  # eager steps, which compile the Triton kernels and create the optimizers' state
@@ -33,8 +33,11 @@ class Step:
         for parameter in self.parameters:
             parameter.grad = None
         loss = self.loss(batch)
-        loss.backward()
-        distributed.average_gradients(self.parameters)
+        if loss.is_cpu and not distributed.active():
+            table_adam.backward(loss, self.optimizers[0])
+        else:
+            loss.backward()
+            distributed.average_gradients(self.parameters)
         for optimizer in self.optimizers:
             optimizer.step()
         return loss.detach()

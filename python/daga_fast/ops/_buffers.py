@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ._define import ORDINARY
+
 SMALLEST_BYTES = 512 << 10
 IDLE_BYTES = 256 << 20
 
@@ -53,7 +55,7 @@ def _borrow(size: int) -> np.ndarray:
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
     """`like.new_empty`, from the pool where that pays."""
     dtype = dtype or like.dtype
-    if like.is_cpu and type(like) in (Tensor, torch.nn.Parameter):  # not a tracing stand-in
+    if like.is_cpu and type(like) in ORDINARY:
         size = math.prod(shape) * dtype.itemsize
         if size >= SMALLEST_BYTES:
             block = _borrow(size)

@@ -35,12 +35,12 @@ def raise_fault(code: int) -> NoReturn:
     raise InputError(FAULTS[code])
 
 
-def _passed(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.data_ptr()
-    if isinstance(value, tuple):
-        return tuple(map(_passed, value))
-    return 0 if value is None else value
+def _passed(values: tuple) -> list:
+    """Tensors as their addresses and None as null, also in nested tuples."""
+    return [
+        v.data_ptr() if isinstance(v, Tensor) else _passed(v) if isinstance(v, tuple) else v or 0
+        for v in values
+    ]
 
 
 class Cpu:
@@ -69,7 +69,7 @@ class Cpu:
 
     def launch(self, kernel: str, like: Tensor, *args: Any) -> None:
         run = getattr(self.module, kernel)
-        if code := run(DTYPES[like.dtype], torch.get_num_threads(), 0, 0, 0, *map(_passed, args)):
+        if code := run(DTYPES[like.dtype], torch.get_num_threads(), 0, 0, 0, *_passed(args)):
             raise_fault(code)
 
 
@@ -129,7 +129,7 @@ class Gpu:
         device = like.device
         place = device.index or 0, self.stream(device), self.flag(device).data_ptr()
         with on_device(like):
-            getattr(self.module, kernel)(DTYPES[like.dtype], 0, *place, *map(_passed, args))
+            getattr(self.module, kernel)(DTYPES[like.dtype], 0, *place, *_passed(args))
 
 
 BACKENDS: dict[str, Any] = {"cpu": Cpu(), "cuda": Gpu()}
@@ -154,11 +154,9 @@ def warn_slow(op: str, reason: str) -> bool:
 
 def falls_back(op: str, device: torch.device, dtype: torch.dtype) -> bool:
     """Whether no kernel covers the call, in which case this warns and says why."""
-    if device.type == "meta":
-        return False
-    if device.type not in BACKENDS:
-        return warn_slow(op, f"there are no kernels for {device.type} devices")
-    reason = BACKENDS[device.type].declines(op, device, dtype)
+    if (kind := device.type) not in BACKENDS:
+        return kind != "meta" and warn_slow(op, f"there are no kernels for {kind} devices")
+    reason = BACKENDS[kind].declines(op, device, dtype)
     return reason is not None and warn_slow(op, reason)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import _random
 from ._buffers import empty
-from ._define import autocast, check_floats, check_offsets, check_rate, define, dense, differentiate
+from ._define import autocast, check_floats, check_offsets, check_rate, define, dense, differentiable
 from ._native import backend, falls_back, warn_slow
 from ._ragged import group_sizes
 
@@ -140,10 +140,10 @@ def _backward(grad: Tensor, q: Tensor, *args: Any) -> tuple[Tensor, ...]:
 
 
 _ARGS = "Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_bias, Tensor? seed, float rate"
-_op = define(f"factor_attention({_ARGS}) -> Tensor", _forward, _output)
+_forward_op = define(f"factor_attention({_ARGS}) -> Tensor", _forward, _output)
 _backward_op = define(
     f"factor_attention_backward(Tensor grad, {_ARGS}) -> (Tensor, Tensor, Tensor)",
     _backward,
     _gradients,
 )
-differentiate(_op, lambda grad, inputs, _: _backward_op(grad, *inputs))
+_op = differentiable(_forward_op, lambda grad, inputs, _: _backward_op(grad, *inputs))

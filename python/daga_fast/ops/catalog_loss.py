@@ -1,5 +1,6 @@
 """Cross-entropy of an exact softmax over the whole catalogue (DAGA's Eq. 8-9)."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,8 +8,9 @@ from torch import Tensor
 
 from . import _catalog
 from ._buffers import empty
-from ._define import autocast, define, dense, differentiate
+from ._define import autocast, define, dense, differentiable
 from ._native import backend, falls_back, on_device
+from ._postpone import AdamStep, postpone
 from ._ragged import check_lists, kernel_lists, list_entries
 
 
@@ -38,11 +40,8 @@ def catalog_cross_entropy(
     x = autocast(x)
     if falls_back("catalog_cross_entropy", x.device, x.dtype):
         return reference(x, weight, bias, targets, offsets, rows=rows)
-    trains = x.requires_grad or weight.requires_grad
-    keep = torch.is_grad_enabled() and trains and not backend(x).gpu
-    if keep and (x.shape[0] + 15) * weight.shape[0] * x.element_size() > _catalog.SCRATCH_BYTES:
-        keep = False  # the backward pass computes the logits again
-    return _op(x, weight, bias, targets, offsets, rows, keep)[0]
+    trains = x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+    return _op(x, weight, bias, targets, offsets, rows, trains and torch.is_grad_enabled())[0]
 
 
 def reference(
@@ -61,75 +60,94 @@ def reference(
 
 
 def _outputs(x: Tensor, weight: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    """The losses, then the fields of SavedSoftmax in csrc/cpu/catalog_loss.h."""
-    rows, tile, kept = x.shape[0], 0, 0
-    if args[-1]:
-        tile, lanes = backend(x).module.CATALOG_TILE
-        kept = (weight.shape[0] + tile - 1) // tile * ((rows + lanes - 1) // lanes * lanes)
+    """The losses and each row's softmax. A CPU that trains also leaves the exponentials, if they
+    fit, and each loss's gradient by its row."""
+    kernels, (rows, width), words = backend(x), x.shape, 0
+    if saves := args[-1] and not kernels.gpu:
+        lanes, paired = kernels.module.LANES, kernels.module.HAS_PAIRS and x.dtype == torch.bfloat16
+        per_vector = lanes * (2 if paired else 1)
+        words = weight.shape[0] * ((rows + per_vector - 1) // per_vector * lanes)
     return (
         x.new_empty(rows, dtype=torch.float32),
         x.new_empty((2, rows), dtype=torch.float32),
-        empty(x, (kept * tile,)),
-        empty(x, (kept,), torch.float32),
+        empty(x, (words if 4 * words <= _catalog.SCRATCH_BYTES else 0,), torch.float32),
+        empty(x, (rows if saves else 0, width), torch.float32),
     )
 
 
-def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, *args: Any) -> tuple[Tensor, ...]:
-    outputs = losses, softmax, exps, peaks = _outputs(x, weight, *args)
-    operands, kernels = _catalog.operands(x, weight, bias), backend(x)
-    lists = kernel_lists(args[0], args[1], args[2], weight.shape[0])
-    if not kernels.gpu:
-        buffers = softmax, exps, peaks, losses, None, None, None, None
-        kernels.launch("catalog_loss", x, *_catalog.cpu_arguments(*operands), lists, *buffers)
+def _operands(x: Tensor, weight: Tensor, bias: Tensor | None, *args: Any) -> tuple:
+    operands, lists = _catalog.operands(x, weight, bias), kernel_lists(*args[:3], weight.shape[0])  # type: ignore[call-arg]
+    if (kernels := backend(x)).gpu:
+        return *operands, lists, kernels.flag(x.device)
+    return *_catalog.cpu_arguments(*operands), lists
+
+
+def _forward(x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    outputs = losses, *saved = _outputs(x, *args)
+    if not backend(x).gpu:
+        backend(x).launch("catalog_loss", x, *_operands(x, *args), *saved, losses)
     elif x.shape[0]:
         from ..kernels import catalog_loss
 
         with on_device(x):
-            catalog_loss.forward(*operands, lists, kernels.flag(x.device), softmax, losses)
+            catalog_loss.forward(*_operands(x, *args), saved[0], losses)  # type: ignore[call-arg]
     return outputs
 
 
-def _gradients(grad: Tensor, x: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
-    dweight, dbias = (empty(x, shape, torch.float32) for shape in (weight.shape, weight.shape[:1]))
-    return empty(x, x.shape), dweight, dbias
+def _table_gradients(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return empty(x, weight.shape, torch.float32), empty(x, weight.shape[:1], torch.float32)
 
 
-def _backward(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    targets: Tensor,
-    offsets: Tensor | None,
-    rows: Tensor | None,
-    *saved: Tensor,
-) -> tuple[Tensor, ...]:
-    grads = _gradients(grad, x, weight)
-    if x.shape[0] == 0:
-        return tuple(g.zero_() for g in grads)
-    operands, kernels = _catalog.operands(x, weight, bias), backend(x)
-    lists, grad = kernel_lists(targets, offsets, rows, weight.shape[0]), dense(grad, torch.float32)
-    if kernels.gpu:
-        from ..kernels import catalog_loss
+def _gradients(grad: Tensor, softmax: Tensor, exps: Tensor, slopes: Tensor, *args: Any) -> tuple:
+    return empty(args[0], args[0].shape), *_table_gradients(*args[:2])
 
-        with on_device(x):
-            catalog_loss.backward(*operands, lists, kernels.flag(x.device), saved[0], grad, grads)
-    else:
-        arguments = _catalog.cpu_arguments(*operands)
-        kernels.launch("catalog_loss", x, *arguments, lists, *saved, None, grad, *grads)
+
+def _cpu_row_gradient(grad: Tensor, slopes: Tensor, x: Tensor) -> Tensor:
+    return torch.mul(slopes, grad[:, None], out=empty(x, x.shape))
+
+
+def _cpu_table_gradients(
+    grad: Tensor, softmax: Tensor, exps: Tensor, args: tuple, adam: AdamStep
+) -> tuple[Tensor, Tensor]:
+    x, grads = args[0], _table_gradients(*args[:2])
+    buffers = softmax, exps, dense(grad, torch.float32), *grads, adam
+    backend(x).launch("catalog_gradient", x, *_operands(*args), *buffers)
     return grads
 
 
+def _backward(grad: Tensor, softmax: Tensor, exps: Tensor, slopes: Tensor, *args: Any) -> tuple:
+    x = args[0]
+    if x.shape[0] and not backend(x).gpu:
+        table_grads = _cpu_table_gradients(grad, softmax, exps, args, AdamStep())
+        return _cpu_row_gradient(grad, slopes, x), *table_grads
+    grads = _gradients(grad, softmax, exps, slopes, *args)
+    if x.shape[0] == 0:
+        return tuple(g.zero_() for g in grads)
+    from ..kernels import catalog_loss
+
+    with on_device(x):
+        catalog_loss.backward(*_operands(*args), softmax, dense(grad, torch.float32), grads)  # type: ignore[call-arg]
+    return grads
+
+
+def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
+    (x, weight, bias, *_), (_, softmax, exps, slopes) = inputs, outputs
+    compute = partial(_cpu_table_gradients, grad, softmax, exps, tuple(inputs))
+    if x.shape[0] and not backend(x).gpu and postpone(compute, weight, bias):
+        return _cpu_row_gradient(grad, slopes, x), None, None
+    return _backward_op(grad, softmax, exps, slopes, *inputs[:-1])
+
+
 _ARGS = "Tensor x, Tensor weight, Tensor? bias, Tensor targets, Tensor? offsets, Tensor? rows"
-_op = define(
-    f"catalog_cross_entropy({_ARGS}, bool keep) -> (Tensor, Tensor, Tensor, Tensor)",
+_forward_op = define(
+    f"catalog_cross_entropy({_ARGS}, bool trains) -> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _outputs,
 )
 _backward_op = define(
-    f"catalog_cross_entropy_backward(Tensor grad, {_ARGS}, Tensor softmax, Tensor exps,"
-    " Tensor peaks) -> (Tensor, Tensor, Tensor)",
+    "catalog_cross_entropy_backward(Tensor grad, Tensor softmax, Tensor exps, Tensor slopes,"
+    f" {_ARGS}) -> (Tensor, Tensor, Tensor)",
     _backward,
     _gradients,
 )
-differentiate(_op, lambda grad, inputs, outputs: _backward_op(grad, *inputs[:-1], *outputs[1:]))
+_op = differentiable(_forward_op, _differentiate)

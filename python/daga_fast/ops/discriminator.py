@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from ._buffers import empty
-from ._define import autocast, check_floats, check_ids, check_offsets, define, dense, differentiate
+from ._define import autocast, check_floats, check_ids, check_offsets, define, dense, differentiable
 from ._native import backend, falls_back
 from ._ragged import group_sizes
 from ._random import seed_for
@@ -168,7 +168,7 @@ def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
 
 
 _ARGS = "Tensor members, Tensor groups, Tensor weight, Tensor offsets"
-_op = define(
+_forward_op = define(
     f"discriminator_loss({_ARGS}, Tensor? users, Tensor seed, int draws)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _forward,
@@ -180,4 +180,4 @@ _backward_op = define(
     _backward,
     _gradients,
 )
-differentiate(_op, _differentiate)
+_op = differentiable(_forward_op, _differentiate)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from . import _random
 from ._buffers import empty
-from ._define import check_floats, check_ids, check_rate, define, dense, differentiate
+from ._define import check_floats, check_ids, check_rate, define, dense, differentiable
 from ._native import backend, falls_back
+from ._postpone import AdamStep, postpone
 from ._ragged import check_lists, kernel_lists, list_entries
 
 _GPU_PARTS = 16  # threads that share each column of a history
@@ -104,19 +105,31 @@ def _gradient(grad: Tensor, table: Tensor, *_: Any) -> Tensor:
     return empty(table, table.shape, torch.float32)
 
 
-def _backward(grad: Tensor, table: Tensor, *args: Any) -> Tensor:
-    kernels, dtable = backend(table), _gradient(grad, table).zero_()
-    atomic = kernels.gpu and not torch.are_deterministic_algorithms_enabled()
-    parts = _GPU_PARTS if atomic else 64 if kernels.gpu else torch.get_num_threads()
-    buffers = parts, atomic, dense(grad, torch.float32), dtable
-    kernels.launch("history_backward", table, *_arguments(table, *args), *buffers)
+def _backward(grad: Tensor, table: Tensor, *args: Any, adam: AdamStep | None = None) -> Tensor:
+    kernels, dtable = backend(table), _gradient(grad, table)
+    if kernels.gpu:
+        atomic = not torch.are_deterministic_algorithms_enabled()
+        rest: tuple = dtable.zero_(), _GPU_PARTS if atomic else 64, atomic
+    else:
+        rest = dtable, adam or AdamStep()
+    arguments = *_arguments(table, *args), dense(grad, torch.float32)
+    kernels.launch("history_gradient", table, *arguments, *rest)
     return dtable
+
+
+def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
+    grad = grad * outputs[1]
+    if not backend(grad).gpu and postpone(
+        lambda adam: (_backward(grad, *inputs, adam=adam),), inputs[0]
+    ):
+        return (None,)
+    return (_backward_op(grad, *inputs),)
 
 
 _ARGS = (
     "Tensor table, Tensor items, Tensor offsets, Tensor rows, Tensor? sources, Tensor? hidden,"
     " Tensor? seed, float rate"
 )
-_op = define(f"history_bag({_ARGS}) -> (Tensor, Tensor)", _forward, _outputs)
+_forward_op = define(f"history_bag({_ARGS}) -> (Tensor, Tensor)", _forward, _outputs)
 _backward_op = define(f"history_bag_backward(Tensor grad, {_ARGS}) -> Tensor", _backward, _gradient)
-differentiate(_op, lambda grad, inputs, outputs: (_backward_op(grad * outputs[1], *inputs),))
+_op = differentiable(_forward_op, _differentiate)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._buffers import empty
-from ._define import autocast, check_floats, define, dense, differentiate
+from ._define import autocast, check_floats, define, dense, differentiable
 from ._native import backend, falls_back, on_device, warn_slow
 
 GPU_WIDTH = 128  # the widest input or hidden layer that a Triton program holds
@@ -97,13 +97,13 @@ def _backward(grad: Tensor, y: Tensor, x: Tensor, *parameters: Tensor) -> tuple[
 
 
 _ARGS = "Tensor x, Tensor w1, Tensor b1, Tensor w2, Tensor b2"
-_op = define(f"factor_mlp({_ARGS}) -> Tensor", _forward, _output)
+_forward_op = define(f"factor_mlp({_ARGS}) -> Tensor", _forward, _output)
 _backward_op = define(
     f"factor_mlp_backward(Tensor grad, Tensor y, {_ARGS})"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _gradients,
 )
-differentiate(
-    _op, lambda grad, inputs, outputs: _backward_op(grad, outputs[0], *inputs), needs_output=True
+_op = differentiable(
+    _forward_op, lambda grad, inputs, outputs: _backward_op(grad, outputs[0], *inputs), needs_output=True
 )

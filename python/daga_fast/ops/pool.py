@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._buffers import empty
-from ._define import autocast, check_floats, check_offsets, define, dense, differentiate
+from ._define import autocast, check_floats, check_offsets, define, dense, differentiable
 from ._native import backend, falls_back
 from ._ragged import group_sizes
 
@@ -110,10 +110,10 @@ def _backward(grad: Tensor, weights: Tensor, x: Tensor, *args: Any) -> tuple[Ten
 
 
 _ARGS = "Tensor x, Tensor? query, Tensor offsets, int mode"
-_op = define(f"group_pool({_ARGS}) -> (Tensor, Tensor)", _forward, _outputs)
+_forward_op = define(f"group_pool({_ARGS}) -> (Tensor, Tensor)", _forward, _outputs)
 _backward_op = define(
     f"group_pool_backward(Tensor grad, Tensor weights, {_ARGS}) -> (Tensor, Tensor)",
     _backward,
     _gradients,
 )
-differentiate(_op, lambda grad, inputs, outputs: _backward_op(grad, outputs[1], *inputs))
+_op = differentiable(_forward_op, lambda grad, inputs, outputs: _backward_op(grad, outputs[1], *inputs))

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from . import _catalog
 from ._buffers import empty
-from ._define import autocast, check_floats, define, dense, differentiate
+from ._define import autocast, check_floats, define, dense, differentiable
 from ._native import backend, falls_back, on_device, raise_fault
 from ._ragged import check_lists, kernel_lists, list_entries
 
@@ -112,10 +112,10 @@ def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
     return dx, dweight, grad.new_zeros(len(weight)).index_add_(0, items.flatten(), grad.flatten())
 
 
-_op = define(
+_forward_op = define(
     "catalog_topk(Tensor x, Tensor weight, Tensor? bias, Tensor? exclude, Tensor? offsets,"
     " Tensor? rows, Tensor? boosts, int k) -> (Tensor, Tensor)",
     _forward,
     _outputs,
 )
-differentiate(_op, _differentiate)
+_op = differentiable(_forward_op, _differentiate)

@@ -1,0 +1,141 @@
+// catalog_cross_entropy's gradient by the table on the CPU. For a tile of items it is one product,
+// exps * (x * grad / total), less each target's share of x * grad.
+#pragma once
+
+#include "cpu/buckets.h"
+#include "cpu/catalog_loss.h"
+#include "cpu/table_sink.h"
+
+namespace daga {
+
+template <class C>
+class BlockGradient {
+ public:
+  BlockGradient(const C& c, const ItemLists& targets, Range rows, const SavedSoftmax& saved,
+                const float* grad)
+      : c_(c),
+        saved_(saved),
+        rows_(rows),
+        block_(c, saved.exps ? Range{0, 0} : rows),
+        words_(padded_words<C::kPairs>(rows.size())),
+        shifts_(rows, INFINITY),
+        shares_(rows, 0),
+        scales_(words_),
+        scaled_(words_ * c.padded()),
+        pulls_(rows.size() * c.padded() / C::kPerWord),
+        targets_(c.tiles(), [&](auto put) {
+          for (Index row = rows.begin; row < rows.end; ++row)
+            targets.each(row, [&](Index, Index item) {
+              put(item / kTile, Target{int(item % kTile), int(row - rows.begin)});
+            });
+        }) {
+    ByRow scales(rows, 0);
+    Scratch word_rows(C::kPerWord * c.padded());
+    for (Index r = 0; r < rows.size(); ++r) {
+      const Index row = rows.begin + r, count = targets[row].size(), place = r % C::kPerWord;
+      shifts_[r] = saved.shifts[row];
+      if (count) scales[r] = grad[row] / saved.totals[row], shares_[r] = grad[row] / count;
+      each_word_vector<false>(c.width, [&](Index d, Index n) {
+        const Vec x = load(c.x + row * c.width + d, n);
+        store(word_rows.data() + place * c.padded() + d, x * scales[r]);
+        store(pull(r) + d, x * shares_[r]);
+      });
+      shares_[r] = as_operand<C::kPairs>(splat(shares_[r]))[0];
+      if (place + 1 == C::kPerWord || row + 1 == rows.end)
+        pack_summed_rows<C::kPairs>(word_rows.data(), c.padded(), place + 1, c.width,
+                                    scaled_.data() + r / C::kPerWord * c.padded(), 0);
+    }
+    pack_row<C::kPairs>(scales.data(), rows.size(), scales_.data());
+  }
+
+  void run(const Call& call, const TableSink& sink, float* dbias) const {
+    run_tasks(call, c_.tiles(), larger(rows_.size(), kLanes) * c_.items, [&] {
+      return [&, worker = Worker(*this)](Index tile) mutable { worker.tile(tile, sink, dbias); };
+    });
+  }
+
+ private:
+  struct Target {
+    int item, row;  // in the tile and the block
+  };
+
+  // What each of a row's targets takes off its table row.
+  auto* pull(Index r) const { return (typename C::Packed*)pulls_.data() + r * c_.padded(); }
+
+  struct Worker {
+    const BlockGradient& g;
+    const C c = g.c_;
+    TileScorer<C> scorer{c};
+    Scratch exps{g.saved_.exps ? 0 : kTile * g.words_};
+    Scratch sums{kTile * c.padded()};
+    ByRow unused{g.rows_, 0};
+
+    explicit Worker(const BlockGradient& g) : g(g) {}
+
+    const float* exps_of(Index tile) {
+      if (g.saved_.exps) {
+        const float* found = g.saved_.exps_at(c, g.rows_.begin).data + tile * kTile * g.words_;
+        if (tile + 1 < c.tiles())
+          scorer.ahead.aim(3, found + kTile * g.words_, c.items_of(tile + 1).size() * g.words_);
+        return found;
+      }
+      scorer.move_to(tile);
+      for (Index p = 0; p < g.block_.panels(); ++p)
+        exponentiate(scorer, g.block_, p, g.shifts_.data(),
+                     {exps.data() + p * kPanel / C::kPerWord, g.words_}, unused.data(),
+                     unused.data());
+      return exps.data();
+    }
+
+    void tile(Index tile, const TableSink& sink, float* dbias) {
+      const Range items = c.items_of(tile);
+      const Index words = g.words_, padded = c.padded();
+      sink.expect(items, scorer.ahead);
+      const float *exps = exps_of(tile), *scales = g.scales_.data();
+      product<C::kPairs>({sums.data(), padded}, {exps, words, 1}, {g.scaled_.data(), padded},
+                         items.size(), c.width, ceil_div(g.rows_.size(), C::kPerWord), false,
+                         &scorer.ahead);
+      dbias += items.begin;
+      for (Index i = 0; i < items.size(); i += kLanes) {
+        const Index n = items.size() - i;
+        Vec partial[kLanes] = {};
+        for (Index w = 0; w < words; w += kLanes) {
+          DAGA_UNROLL
+          for (int l = 0; l < kLanes; ++l)
+            partial[l] = multiply_add<C::kPairs>(
+                partial[l], load(exps + (i + smaller(l, n - 1)) * words + w), load(scales + w));
+        }
+        store(dbias + i, daga::sums(partial) + (sink.add ? load(dbias + i, n) : Vec{}), n);
+      }
+      g.targets_.visit(tile, [&](Target target) {
+        add_row(sums.data() + target.item * padded, g.pull(target.row), c.width, -1);
+        dbias[target.item] -= g.shares_[target.row];
+      });
+      sink.take(items, sums.data());
+    }
+  };
+
+  const C c_;
+  const SavedSoftmax saved_;
+  const Range rows_;
+  const RowBlock block_;
+  const Index words_;  // for one item's exps
+  ByRow shifts_, shares_;
+  Scratch scales_, scaled_, pulls_;
+  const Buckets<Target> targets_;
+};
+
+// With `adam`, `dtable` is only scratch, for more than kBlockRows rows.
+void catalog_gradient(const Call& call, const void* x, const void* table, int table_dtype,
+                      const float* bias, Index rows, Index width, ItemLists targets, float* softmax,
+                      float* exps, const float* grad, float* dtable, float* dbias, AdamStep adam) {
+  with_catalog(call, x, table, table_dtype, bias, rows, targets.catalog, width, [&](auto c) {
+    for (Index row = 0; row < rows; row += kBlockRows) {
+      const Range block{row, smaller(row + kBlockRows, rows)};
+      BlockGradient<decltype(c)>(c, targets, block, {softmax, softmax + rows, exps}, grad)
+          .run(call, {dtable, width, block.end == rows ? adam : AdamStep{}, row > 0}, dbias);
+    }
+  });
+}
+
+}  // namespace daga
