@@ -16,10 +16,12 @@ from daga_fast import ops
 from daga_fast.ops import _buffers, _native
 
 from . import report
+from .rematch import Rematch
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 RECORDS: list[dict] = []
+REMATCH = Rematch()
 CANNOT_RUN = NotImplementedError, ImportError, torch.OutOfMemoryError, TorchDynamoException
 
 
@@ -46,7 +48,12 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _fresh():
     torch.manual_seed(0)
-    torch.compiler.reset()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _last_rematch():
+    yield
+    REMATCH.finish()
 
 
 def _peak_megabytes(run):
@@ -96,6 +103,10 @@ def race(benchmark, record):
             if DEVICE.type == "cuda":
                 torch.cuda.synchronize()
 
+        if REMATCH.race != (work, shape):
+            REMATCH.finish()
+            REMATCH.race = work, shape
+            torch.compiler.reset()
         try:
             synced()
         except CANNOT_RUN as error:
@@ -114,6 +125,7 @@ def race(benchmark, record):
         ops.check_errors()
         if benchmark.stats:
             record(work, shape, benchmark.stats["median"], limit_ms, contender, megabytes, target)
+            REMATCH.enter(RECORDS[-1], synced)
 
     return timed
 
