@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from daga_fast.ops import mlp
 from daga_fast.ops._ragged import list_entries
 
+from .dropout import Dropout
+
 
 class Layout:
     """Index tensors for packed groups."""
@@ -134,6 +136,7 @@ class PlainLoss:
     def __init__(self, losses, packed, attention, cross_entropy):
         self.losses, self.net = losses, losses.network
         self.attention, self.cross_entropy = attention, cross_entropy
+        self.dropout = Dropout(self.net.settings.dropout).train(self.net.training)
         batch, catalog = losses.examples.unpack(packed), len(self.net.history)
         self.lone = losses.examples.user_batch
         # Groups in order of size, as `attention_by_size` needs.
@@ -177,13 +180,17 @@ class PlainLoss:
                 x, layer.w1[which], layer.b1[which], layer.w2[which], layer.b2[which]
             )
 
+        def predict(predictor, x):
+            x = x.flatten(1)
+            return self.dropout(predictor.norm(x + predictor.layer(x).tanh()))
+
         with self.losses.autocast():
             x = (
                 (bags + net.history_bias)
                 .tanh()
                 .to(torch.bfloat16 if self.losses.mixed else torch.float32)
             )
-            x = (x + net.encoder1(net.dropout(x)).tanh()).unflatten(1, (factors, -1))
+            x = (x + net.encoder1(self.dropout(x)).tanh()).unflatten(1, (factors, -1))
             users, members = x.split([self.lone, layout.rows])
             for layer in net.attention:
                 values = block(layer.qkv, users, slice(2 * factors, None))
@@ -194,7 +201,7 @@ class PlainLoss:
             users, members = (x + block(net.encoder2, x)).split([self.lone, layout.rows])
             groups = pool(members, net.query, layout)
             x = torch.cat(
-                [net.user_predictor(users.flatten(1)), net.group_predictor(groups.flatten(1))]
+                [predict(net.user_predictor, users), predict(net.group_predictor, groups)]
             )
             mi = discriminator(members, groups, net.discriminator, layout, negatives)
         table = net.item_tables[0]

@@ -55,9 +55,15 @@ def test_the_plain_forms_are_the_same_model(form):
 def test_step(race, shape, contender):
     """Ours goes through an epoch's batches; a rival repeats a prebuilt one of median size."""
     model, losses, batches, typical = setup(precision=str(shape.dtype).removeprefix("torch."))
-    (adam,), net = model.optimizers(), model.network
+    net = model.network
+    adam = torch.optim.Adam(
+        net.parameters(), net.settings.learning_rate, fused=True, capturable=ON_GPU
+    )
     if contender == "ours":
-        step, stream = Step(losses.primary, [adam], static=ON_GPU), itertools.cycle(batches)
+        step, stream = (
+            Step(losses.primary, model.optimizers(), static=ON_GPU),
+            itertools.cycle(batches),
+        )
         run = lambda: step(next(stream))  # noqa: E731
     elif contender == "floor":
         products = plain.products(shape.floats(512, shape.width), net.item_tables[0].weight)

@@ -39,6 +39,7 @@ def forward_kernel(
     b2: tl.tensor,
     y: tl.tensor,
     rows: int,
+    inputs_per_row: int,
     factors: int,
     n_in: int,
     n_hidden: int,
@@ -52,7 +53,7 @@ def forward_kernel(
     f = tl.program_id(0).to(tl.int64) % factors
     r = tl.program_id(0).to(tl.int64) // factors * ROWS + tl.arange(0, ROWS)
     i, h = tl.arange(0, IN), tl.arange(0, HIDDEN)
-    inputs = load_tile(x + f * n_in, r, i, factors * n_in, rows, n_in)
+    inputs = load_tile(x + f % inputs_per_row * n_in, r, i, inputs_per_row * n_in, rows, n_in)
     first = load_tile(w1 + f * n_in * n_hidden, i, h, n_hidden, n_in, n_hidden)
     hidden = _layer(inputs, first, b1 + f * n_hidden, h, n_hidden, dtype)
     for start in range(0, n_out, OUT):
@@ -77,6 +78,7 @@ def backward_kernel(
     db2: tl.tensor,
     shares: int,
     rows: int,
+    inputs_per_row: int,
     factors: int,
     n_in: int,
     n_hidden: int,
@@ -97,7 +99,7 @@ def backward_kernel(
     dbias = tl.zeros((HIDDEN,), tl.float32)
     for row in range(share * ROWS, rows, shares * ROWS):
         r = row + tl.arange(0, ROWS)
-        inputs = load_tile(x + f * n_in, r, i, factors * n_in, rows, n_in)
+        inputs = load_tile(x + f % inputs_per_row * n_in, r, i, inputs_per_row * n_in, rows, n_in)
         hidden = _layer(inputs, first, b1 + f * n_hidden, h, n_hidden, dtype)
         dhidden = tl.zeros((ROWS, HIDDEN), tl.float32)
         filled = tl.where(row > share * ROWS, n_out, 0)  # the slot starts with no sums
@@ -127,13 +129,13 @@ def backward_kernel(
 
 
 def _sizes(x: Tensor, w2: Tensor) -> tuple[int, ...]:
-    (rows, factors, n_in), (_, n_hidden, n_out) = x.shape, w2.shape
+    (rows, inputs_per_row, n_in), (factors, n_hidden, n_out) = x.shape, w2.shape
     tiles = ROWS, padded(n_in), padded(n_hidden), min(padded(n_out), 32)
-    return rows, factors, n_in, n_hidden, n_out, *tiles
+    return rows, inputs_per_row, factors, n_in, n_hidden, n_out, *tiles
 
 
 def forward(x: Tensor, y: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> None:
-    grid = (triton.cdiv(x.shape[0], ROWS) * x.shape[1],)
+    grid = (triton.cdiv(x.shape[0], ROWS) * y.shape[1],)
     forward_kernel[grid](x, w1, b1, w2, b2, y, *_sizes(x, w2), num_stages=1)
 
 
@@ -145,9 +147,9 @@ def shares(rows: int, factors: int) -> int:
 def backward(
     x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, y: Tensor, grad: Tensor, grads: list[Tensor]
 ) -> None:
-    """Fills `grads`: dx, then each parameter's gradient as [shares, ...]."""
+    """Fills `grads`: each MLP's part of dx, then each parameter's gradient as [shares, ...]."""
     count = len(grads[1])
     # No pipelining: it could read a slot before the previous block of rows has written it.
-    backward_kernel[(count * x.shape[1],)](
+    backward_kernel[(count * y.shape[1],)](
         x, w1, b1, w2, y, grad, *grads, count, *_sizes(x, w2), num_stages=1
     )

@@ -55,6 +55,20 @@ def test_packed_nested_padded_and_lone_rows_agree(layer, x):
     torch.testing.assert_close(layer.alone(rows[-1:]), padded[-1:])
 
 
+@pytest.mark.parametrize("rate", [0, 0.5])
+def test_naming_the_lone_rows_changes_nothing(target, rate):
+    layer = FactorAttention(16, 2, rate, num_factors=2, device=target.device)
+    offsets = torch.tensor([*range(131), 135, 137], device=target.device)
+    x = torch.randn(137, 16, device=target.device, requires_grad=True)
+
+    def run(lone):
+        torch.manual_seed(1)
+        out = layer.packed(x, offsets, lone=lone)
+        return out, torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])
+
+    torch.testing.assert_close(run(130), run(0))
+
+
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("shapes", [((3, 3, 16), (3, 3, 16)), ((4, 16), (6, 16))])
 @pytest.mark.parametrize("average", [False, True])

@@ -114,6 +114,7 @@ class AttentionWorker {
         size, [&](Index i, int l) { return i < group[l].size() ? group[l].begin + i : -1; },
         factor);
 
+    warm(groups, first);
     StagedHead<Vec> head = new_head<Vec>(size, keys, step());
     for (int o = 0; o < 4; ++o) head.others[o] = staged(o, 0);
     head.biases = biases();
@@ -167,6 +168,21 @@ class AttentionWorker {
     Bits slot;
   };
 
+  // Reads the task's rows in the order of memory, which is much quicker than a head at a time.
+  void warm(const std::vector<Range>& groups, Index first) const {
+    const Index factors = shape_.factors, size = shape_.heads * shape_.width;
+    const Index end = smaller(first + kLanes, groups.size() * factors);
+    for (Index g = first / factors; g * factors < end; ++g) {
+      const Index from = larger(first - g * factors, 0), to = smaller(end - g * factors, factors);
+      for (Index row = groups[g].begin; row < groups[g].end; ++row)
+        for (int o = kQuery; o < kGrad; ++o) {
+          const T* values = io_.in[o] + row * shape_.stride;
+          for (Index d = from * size; d < to * size; d += 64 / sizeof(T))
+            *(const volatile char*)(values + d);
+        }
+    }
+  }
+
   // Rows up to the last one that is not masked as a key, and at least one.
   Index keys_of(Range group) const {
     while (group.size() > 1 && io_.bias_of(group.end - 1) == -INFINITY) --group.end;
@@ -193,7 +209,7 @@ class AttentionWorker {
         stage.input.at[l] =
             row < 0 ? -1 : row * shape_.stride + factor[l] * shape_.heads * shape_.width;
         stage.pooled.at[l] = row < 0 ? -1 : at * shape_.width;
-        stage.grad.at[l] = row < 0 ? -1 : at * shape_.heads * shape_.width;
+        stage.grad.at[l] = row < 0 ? -1 : shape_.gradient_at(row, 0, factor[l] * shape_.heads);
         stage.slot[l] = uint32_t(at * shape_.heads);
         biases()[i][l] = row < 0 ? -INFINITY : io_.bias_of(row);
       }
@@ -226,18 +242,18 @@ class AttentionWorker {
       move_to(i);
       if (io_.backward()) {
         head.query_pass(shape_, first, softmaxes() + i, count);
-        out_of_lanes(first, stages_[i].grad, width, io_.out[kQuery] + h * width);
+        out_of_lanes(first, stages_[i].grad, width, io_.out + shape_.gradient_at(0, kQuery, h));
       } else {
         Vec* out = staged(kGrad, i);  // free in the forward pass
         head.add_output(shape_, first, out, h == 0);
-        if (h == shape_.heads - 1) out_of_lanes(out, stages_[i].pooled, width, io_.out[0]);
+        if (h == shape_.heads - 1) out_of_lanes(out, stages_[i].pooled, width, io_.out);
       }
     }
     for (Index i = 0; i < count && io_.backward(); ++i) {
       move_to(i);
       head.key_pass(shape_, first, second);
-      out_of_lanes(first, stages_[i].grad, width, io_.out[kKey] + h * width);
-      out_of_lanes(second, stages_[i].grad, width, io_.out[kValue] + h * width);
+      out_of_lanes(first, stages_[i].grad, width, io_.out + shape_.gradient_at(0, kKey, h));
+      out_of_lanes(second, stages_[i].grad, width, io_.out + shape_.gradient_at(0, kValue, h));
     }
   }
 
@@ -247,6 +263,27 @@ class AttentionWorker {
   Scratch sums_, lanes_, plain_;
   std::vector<Stage> stages_;
 };
+
+// A group of one gives the mean of its values.
+template <class T>
+DAGA_INLINE void attend_alone(AttentionShape shape, const AttentionBuffers<T>& io, Index row,
+                              Index f) {
+  const Index heads = shape.heads, width = shape.width, pooled = (row * shape.factors + f) * width;
+  const T* values = io.in[kValue] + row * shape.stride + f * heads * width;
+  for (int o = kQuery; o < kValue && io.backward(); ++o)
+    memset(io.out + shape.gradient_at(row, o, f * heads), 0, heads * width * sizeof(T));
+  each_word_vector<false>(width, [&](Index d, Index n) {
+    if (io.backward()) {
+      const Vec part = load(io.in[kGrad] + pooled + d, n) * (1.f / heads);
+      T* to = io.out + shape.gradient_at(row, kValue, f * heads) + d;
+      for (Index h = 0; h < heads; ++h) store(to + h * width, part, n);
+    } else {
+      Vec total{};
+      for (Index h = 0; h < heads; ++h) total += load(values + h * width + d, n);
+      store(io.out + pooled + d, total * (1.f / heads), n);
+    }
+  });
+}
 
 template <class T>
 void run_attention(const Call& call, const AttentionShape& shape, const Groups& groups,
@@ -268,12 +305,15 @@ void run_attention(const Call& call, const AttentionShape& shape, const Groups& 
   }
   const Range padding = groups.padding();
   if (*call.fault) return;
+  std::vector<Range> lone;
+  if (!io.bias && !shape.dropout.seed) lone.swap(by_size[1]);
   for (Index size = kLargeGroup - 1; size > 0; --size)
     small.insert(small.end(), by_size[size].begin(), by_size[size].end());
 
-  const Index row_size = (io.backward() ? shape.problems() : shape.factors) * shape.width;
-  for (T* out : io.out)
-    if (out) std::fill_n(out + padding.begin * row_size, padding.size() * row_size, T{});
+  const Index row_size = (io.backward() ? 3 * shape.problems() : shape.factors) * shape.width;
+  std::fill_n(io.out + padding.begin * row_size, padding.size() * row_size, T{});
+  launch(call, lone.size(), shape.factors, lone.size() * shape.problems() * shape.width,
+         [&](Index i, Index f) { attend_alone(shape, io, lone[i].begin, f); });
 
   // Large groups get a run of their own, or they would all fall into the first thread's share.
   const Index work = shape.rows * shape.problems() * shape.width * 4;

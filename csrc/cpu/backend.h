@@ -8,11 +8,12 @@
 #include <memory>
 #include <stdexcept>
 
-#include "cpu/simd.h"
+#include "cpu/words.h"
 
 namespace daga {
 
-constexpr int kSlices = 1;       // tasks that share one group's work
+constexpr int kSlices = 1;                             // tasks that share one group's work
+constexpr int kFactorLanes = kLanes < 8 ? kLanes : 8;  // factors that a task takes at once
 constexpr int kRowVectors = 12;  // vectors of a row that a task keeps in registers
 constexpr int kGather = 64;      // ids collected before their rows are read
 
@@ -25,7 +26,8 @@ void with_dtype(int dtype, F f) {
 
 template <class T>
 DAGA_INLINE void prefetch(const T* p, Index n) {
-  for (Index i = 0; i < n; i += 64 / sizeof(T)) __builtin_prefetch(p + i, 0, 2);
+  for (Index i = 0; i < n; i += 64 / sizeof(T)) __builtin_prefetch(p + i, 0, 3);
+  asm volatile("");  // or GCC drops the calls of a function that only prefetches
 }
 
 // Denormals, which tiny softmax weights produce, are many times slower on some CPUs.
@@ -50,8 +52,12 @@ void run_tasks(const Call& call, Index tasks, Index work, MakeWorker make_worker
     try {
       [[maybe_unused]] const FlushDenormals flush{};
       auto worker = make_worker();
-      for (Index first; (first = next.fetch_add(grain)) < tasks;)
-        for (Index task = first; task < smaller(first + grain, tasks); ++task) worker(task);
+      for (Index first = 0; first < tasks;) {
+        const Index count =
+            smaller(grain, ceil_div(tasks - first, threads * 4));  // fewer near the end
+        first = next.fetch_add(count);
+        for (const Index end = smaller(first + count, tasks); first < end; ++first) worker(first);
+      }
     } catch (...) {
 #pragma omp critical
       failure = std::current_exception();

@@ -1,24 +1,34 @@
 // A counting sort, which lets a thread that owns a tile of items find the entries that name them.
 #pragma once
 
+#include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "shared/call.h"
 
 namespace daga {
 
+// `each(put)` calls `put(bucket, entry)` for every entry, and runs twice. `room(count)` gives the
+// place for the entries. `starts` is [buckets + 2], and ends up with each bucket's first entry.
+template <class Room, class Each>
+void counting_sort(Index buckets, Index* starts, Room room, Each each) {
+  std::fill_n(starts, buckets + 2, 0);
+  each([&](Index bucket, auto) { ++starts[bucket + 2]; });
+  std::partial_sum(starts, starts + buckets + 2, starts);
+  auto* entries = room(starts[buckets + 1]);
+  each([&](Index bucket, auto entry) { entries[starts[bucket + 1]++] = entry; });
+}
+
 template <class Entry>
 class Buckets {
  public:
   Buckets() = default;
 
-  // `each(put)` calls `put(bucket, entry)` for every entry. It runs twice.
   template <class Each>
   Buckets(Index count, Each each) : starts_(count + 2) {
-    each([&](Index bucket, Entry) { ++starts_[bucket + 2]; });
-    for (size_t i = 1; i < starts_.size(); ++i) starts_[i] += starts_[i - 1];
-    entries_.resize(starts_.back());
-    each([&](Index bucket, Entry entry) { entries_[starts_[bucket + 1]++] = entry; });
+    auto room = [&](Index size) { return entries_.resize(size), entries_.data(); };
+    counting_sort(count, starts_.data(), room, each);
   }
 
   // In the order in which they were put.

@@ -6,7 +6,6 @@
 
 #include <cmath>
 
-#include "cpu/lanes.h"
 #include "cpu/product.h"
 #include "shared/ragged.h"
 
@@ -55,30 +54,25 @@ class RowBlock {
   RowBlock(const C& c, Range rows)
       : rows(rows),
         words_(padded_words<C::kPairs>(c.width)),
-        packed_(panels() * words_ * kPanel),
-        plain_(kLanes * words_) {
-    plain_.zero();
-    for (Index r = 0; r < rows.size(); r += kLanes) {
-      const Index count = smaller(kLanes, rows.size() - r);
-      for (Index l = 0; l < count; ++l)
-        pack_row<C::kPairs>(c.x + (rows.begin + r + l) * c.width, c.width,
-                            plain_.data() + l * words_);
-      if (few()) return;
-      float* to = packed_.data() + r / kPanel * words_ * kPanel + r % kPanel;
-      into_lanes(plain_.data(), LaneRows::from([&](int l) { return l < count ? l * words_ : -1; }),
-                 words_, reinterpret_cast<Vec*>(to), kTileVectors);
-    }
+        packed_((few() ? kFewRows : panels() * kPanel) * words_) {
+    const auto* x = c.x + rows.begin * c.width;
+    if (few()) packed_.zero();
+    for (Index r = 0; r < rows.size() && few(); ++r)
+      pack_row<C::kPairs>(x + r * c.width, c.width, packed_.data() + r * words_);
+    for (Index p = 0; p < panels() && !few(); ++p)
+      pack_columns<C::kPairs>(x + p * kPanel * c.width, rows_in(p), c.width,
+                              packed_.data() + p * words_ * kPanel, kPanel);
   }
 
   bool few() const { return rows.size() <= kFewRows; }
   Index panels() const { return ceil_div(rows.size(), kPanel); }
   Index rows_in(Index panel) const { return smaller(kPanel, rows.size() - panel * kPanel); }
   Right panel(Index p) const { return {packed_.data() + p * words_ * kPanel, kPanel}; }
-  Right few_rows() const { return {plain_.data(), words_}; }
+  Right few_rows() const { return {packed_.data(), words_}; }
 
  private:
   Index words_;
-  Scratch packed_, plain_;
+  Scratch packed_;
 };
 
 // One thread's scores, without the bias: [kTile, kPanel].

@@ -81,9 +81,10 @@ class BlockGradient {
       }
       scorer.move_to(tile);
       for (Index p = 0; p < g.block_.panels(); ++p)
-        exponentiate(scorer, g.block_, p, g.shifts_.data(),
-                     {exps.data() + p * kPanel / C::kPerWord, g.words_}, unused.data(),
-                     unused.data());
+        exponentiate(
+            scorer, g.block_, p, g.shifts_.data(), unused.data(), unused.data(),
+            [to = exps.data() + p * kPanel / C::kPerWord, step = g.words_](
+                Index i, Index r, Vec words) { store(to + i * step + r / C::kPerWord, words); });
       return exps.data();
     }
 
@@ -92,9 +93,11 @@ class BlockGradient {
       const Index words = g.words_, padded = c.padded();
       sink.expect(items, scorer.ahead);
       const float *exps = exps_of(tile), *scales = g.scales_.data();
-      product<C::kPairs>({sums.data(), padded}, {exps, words, 1}, {g.scaled_.data(), padded},
-                         items.size(), c.width, ceil_div(g.rows_.size(), C::kPerWord), false,
-                         &scorer.ahead);
+      constexpr Index kDepth = 128;  // so that a strip of the right operand stays in L1
+      for (Index k = 0, depth = ceil_div(g.rows_.size(), C::kPerWord); k < depth; k += kDepth)
+        product<C::kPairs>({sums.data(), padded}, {exps + k, words, 1},
+                           {g.scaled_.data() + k * padded, padded}, items.size(), c.width,
+                           smaller(kDepth, depth - k), k > 0, &scorer.ahead);
       dbias += items.begin;
       for (Index i = 0; i < items.size(); i += kLanes) {
         const Index n = items.size() - i;
@@ -128,12 +131,13 @@ class BlockGradient {
 // With `adam`, `dtable` is only scratch, for more than kBlockRows rows.
 void catalog_gradient(const Call& call, const void* x, const void* table, int table_dtype,
                       const float* bias, Index rows, Index width, ItemLists targets, float* softmax,
-                      float* exps, const float* grad, float* dtable, float* dbias, AdamStep adam) {
+                      float* exps, const float* grad, float* dtable, float* dbias, AdamState adam) {
   with_catalog(call, x, table, table_dtype, bias, rows, targets.catalog, width, [&](auto c) {
     for (Index row = 0; row < rows; row += kBlockRows) {
       const Range block{row, smaller(row + kBlockRows, rows)};
       BlockGradient<decltype(c)>(c, targets, block, {softmax, softmax + rows, exps}, grad)
-          .run(call, {dtable, width, block.end == rows ? adam : AdamStep{}, row > 0}, dbias);
+          .run(call, {dtable, width, block.end == rows ? adam.advance() : AdamStep{}, row > 0},
+               dbias);
     }
   });
 }

@@ -36,31 +36,35 @@ struct ByRow : std::vector<float> {
   ByRow(Range rows, float fill) : std::vector<float>(round_up(rows.size(), kPanel), fill) {}
 };
 
-// Writes exp(logit - shift) for a tile and a panel to `to`, as words [item][row], and keeps up each
-// row's largest logit and sum. An infinite shift gives zeros.
-template <class C>
-void exponentiate(TileScorer<C>& scorer, const RowBlock& block, Index panel, const float* shifts,
-                  Result to, float* peaks, float* totals) {
-  constexpr int N = C::kPerWord;
+// Hands `use(item in the tile, first row in the panel, words)` exp(logit - shift) for a tile and a
+// panel, and keeps up each row's largest logit and sum. An infinite shift gives zeros.
+template <class C, class Use>
+DAGA_INLINE void exponentiate(TileScorer<C>& scorer, const RowBlock& block, Index panel,
+                              const float* shifts, float* peaks, float* totals, Use use) {
   scorer.multiply(block, panel);
-  for (Index r = 0; r < block.rows_in(panel); r += N * kLanes, to.data += kLanes) {
-    const Index row = panel * kPanel + r;
-    Vec shift[N], peak[N], total[N] = {};
-    for (int v = 0; v < N; ++v)
-      shift[v] = load(shifts + row + v * kLanes), peak[v] = load(peaks + row + v * kLanes);
-    const float* scores = scorer.scores() + r;
-    for (Index i = 0, count = scorer.items().size(); i < count; ++i, scores += kPanel)
-      store(to.data + i * to.row, words_of<C::kPairs>([&](int v) {
-              const Vec logit = load(scores + v * kLanes) + scorer.bias(i);
-              const Vec e = C::kPairs ? rough_exp(logit - shift[v]) : exp_of(logit - shift[v]);
-              peak[v] = logit > peak[v] ? logit : peak[v];
-              total[v] += e;
-              return e;
-            }));
-    for (int v = 0; v < N; ++v) {
-      store(peaks + row + v * kLanes, peak[v]);
-      store(totals + row + v * kLanes, load(totals + row + v * kLanes) + total[v]);
+  const Index first = panel * kPanel, rows = block.rows_in(panel);
+  Vec shift[kTileVectors], peak[kTileVectors], total[kTileVectors] = {};
+  for (int v = 0; v < kTileVectors; ++v)
+    shift[v] = load(shifts + first + v * kLanes), peak[v] = load(peaks + first + v * kLanes);
+  const float* scores = scorer.scores();
+  for (Index i = 0, count = scorer.items().size(); i < count; ++i, scores += kPanel) {
+    const float bias = scorer.bias(i);
+    DAGA_UNROLL
+    for (int w = 0; w < kTileVectors; w += C::kPerWord) {
+      if (w * kLanes >= rows) break;
+      use(i, w * kLanes, words_of<C::kPairs>([&](int half) {
+            const int v = w + half;
+            const Vec logit = load(scores + v * kLanes) + bias;
+            const Vec e = C::kPairs ? rough_exp(logit - shift[v]) : exp_of(logit - shift[v]);
+            peak[v] = logit > peak[v] ? logit : peak[v];
+            total[v] += e;
+            return e;
+          }));
     }
+  }
+  for (int v = 0; v < kTileVectors; ++v) {
+    store(peaks + first + v * kLanes, peak[v]);
+    store(totals + first + v * kLanes, load(totals + first + v * kLanes) + total[v]);
   }
 }
 
@@ -70,7 +74,7 @@ inline std::vector<Range> slabs_of(Index tiles, Index threads) {
   std::vector<Range> slabs;
   for (Index first = 0; first < tiles;) {
     const Index left = tiles - first;
-    const bool last = threads == 1 || left < 12 * threads || left * 6 < tiles;
+    const bool last = threads == 1 || left < 6 * threads || left * 24 < tiles;
     const Index round = last ? left : left / 2, parts = smaller(threads, round);
     for (Index i = 0; i < parts; ++i) {
       const Range share = share_of(round, i, parts);
@@ -129,7 +133,7 @@ class BlockLoss {
 
   // Finds the row's mean target logit, and leaves the mean of its targets' table rows in `slopes_`.
   void read_targets(const ItemLists& targets, Index r, Scratch& sum) {
-    constexpr Index kAhead = 4;
+    constexpr Index kAhead = 8;
     const Index row = block_.rows.begin + r, width = c_.width;
     const Range list = targets[row];
     float *to = sum.data(), bias = 0;
@@ -171,20 +175,17 @@ class BlockLoss {
   }
 
   struct Worker {
-    static constexpr Index kWords = kPanel / C::kPerWord;
     BlockLoss& loss;
     const C c = loss.c_;
     TileScorer<C> scorer{c};
-    Scratch exps{kTile * kWords};
-    Scratch paired_exps{C::kPairs ? kTile / 2 * kPanel : 0};
+    Scratch exps{kTile / C::kPerWord * kPanel};
     Scratch items{kTile / C::kPerWord * c.padded()};
 
     explicit Worker(BlockLoss& loss) : loss(loss) {}
 
     void operator()(Index slab) {
       const RowBlock& block = loss.block_;
-      ByRow &peaks = loss.peaks_[slab], &totals = loss.totals_[slab];
-      peaks = ByRow(block.rows, -FLT_MAX), totals = ByRow(block.rows, 0);
+      loss.peaks_[slab] = ByRow(block.rows, -FLT_MAX), loss.totals_[slab] = ByRow(block.rows, 0);
       const Range tiles = loss.slabs_[slab];
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         scorer.move_to(tile);
@@ -194,33 +195,35 @@ class BlockLoss {
                                       table.row * C::kPerWord, scorer.items().size(), c.width,
                                       items.data(), c.padded());
         for (Index p = 0; p < block.panels(); ++p) {
-          exponentiate(scorer, block, p, loss.shifts_.data(), {exps.data(), kWords}, peaks.data(),
-                       totals.data());
-          if (loss.saved_.exps) save(p);
-          if (loss.slopes_) weigh(p, loss.weighted(slab, p * kPanel), tile > tiles.begin);
+          panel(p, slab, tile > tiles.begin);
         }
       }
       end_streaming();
     }
 
-    void save(Index p) const {
-      const Result to = loss.saved_.exps_at(c, loss.block_.rows.begin + p * kPanel);
-      const Index words = padded_words<C::kPairs>(loss.block_.rows_in(p));
+    void panel(Index p, Index slab, bool add) {
       const Range range = scorer.items();
-      const float* from = exps.data();
-      for (Index item = range.begin; item < range.end; ++item, from += kWords)
-        for (Index w = 0; w < words; w += kLanes)
-          stream(to.data + item * to.row + w, load(from + w));
-    }
-
-    void weigh(Index p, float* to, bool add) {
-      const Index rows = loss.block_.rows_in(p), count = scorer.items().size();
-      if constexpr (C::kPairs)
-        pack_summed_rows<true>((const BFloat16*)exps.data(), kPanel, count, rows,
-                               paired_exps.data(), kPanel);
-      product<C::kPairs>({to, c.padded()}, {(C::kPairs ? paired_exps : exps).data(), 1, kPanel},
-                         {items.data(), c.padded()}, rows, c.width, ceil_div(count, C::kPerWord),
-                         add, &scorer.ahead);
+      Result kept{};
+      if (loss.saved_.exps) {
+        kept = loss.saved_.exps_at(c, loss.block_.rows.begin + p * kPanel);
+        kept.data += range.begin * kept.row;
+      }
+      float* by_item = exps.data();
+      Vec previous[kTileVectors] = {};
+      exponentiate(scorer, loss.block_, p, loss.shifts_.data(), loss.peaks_[slab].data(),
+                   loss.totals_[slab].data(), [&](Index i, Index r, Vec words) {
+                     if (kept.data) stream(kept.data + i * kept.row + r / C::kPerWord, words);
+                     if (!C::kPairs) return store(by_item + i * kPanel + r, words);
+                     Vec& even = previous[r / kLanes];
+                     if (i % 2 == 0) even = std::exchange(words, Vec{});
+                     if (i % 2 == 0 && i + 1 < range.size()) return;
+                     store(by_item + i / 2 * kPanel + r, interleave<false>(even, words));
+                     store(by_item + i / 2 * kPanel + r + kLanes, interleave<true>(even, words));
+                   });
+      if (!loss.slopes_) return;
+      product<C::kPairs>({loss.weighted(slab, p * kPanel), c.padded()}, {by_item, 1, kPanel},
+                         {items.data(), c.padded()}, loss.block_.rows_in(p), c.width,
+                         ceil_div(range.size(), C::kPerWord), add, &scorer.ahead);
     }
   };
 

@@ -42,7 +42,8 @@ class Shortlists {
   }
 
   template <class C>
-  void scan(const C& c, const RowBlock& block, const Buckets<Boost>& boosts, Range tiles, int* fault) {
+  void scan(const C& c, const RowBlock& block, const Buckets<Boost>& boosts, Range tiles,
+            int* fault) {
     TileScorer<C> scorer(c);
     for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
       scorer.move_to(tile);

@@ -10,7 +10,7 @@ namespace daga {
 
 void history_gradient(const Call& call, ItemLists lists, const Index* sources, const Index* hidden,
                       const Index* seed, double rate, Index rows, Index width, const float* grad,
-                      float* dtable, AdamStep adam) {
+                      const float* scales, float* dtable, AdamState adam) {
   constexpr Index kItems = 32;  // in a tile
   struct Entry {
     Index item, row;
@@ -29,13 +29,14 @@ void history_gradient(const Call& call, ItemLists lists, const Index* sources, c
       for (const Entry& entry : kept) put(entry.item / kItems, entry);
     });
   });
-  const TableSink sink{dtable, width, adam, false};
+  const TableSink sink{dtable, width, adam.advance(), false};
   run_tasks(call, tiles, lists.catalog * width, [&] {
     return [&, sums = Scratch(kItems * padded)](Index tile) mutable {
       sums.zero();
       for (const auto& part : parts)
         part.visit(tile, [&](Entry entry) {
-          add_row(sums.data() + entry.item % kItems * padded, grad + entry.row * width, width);
+          add_row(sums.data() + entry.item % kItems * padded, grad + entry.row * width, width,
+                  scales[entry.row]);
         });
       sink.take({tile * kItems, smaller((tile + 1) * kItems, lists.catalog)}, sums.data());
     };

@@ -1,7 +1,10 @@
+#include "cpu/adam.h"
 #include "cpu/attention.h"
 #include "cpu/catalog_gradient.h"
 #include "cpu/catalog_loss.h"
 #include "cpu/catalog_topk.h"
+#include "cpu/dense.h"
+#include "cpu/discriminator.h"
 #include "cpu/history.h"
 #include "cpu/mlp.h"
 
@@ -28,7 +31,11 @@ static pybind11::list instruction_sets() {
 
 PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND_SHARED(module);
+  DAGA_BIND(module, adam);
   DAGA_BIND(module, mlp);
+  DAGA_BIND(module, dense_block);
+  DAGA_BIND(module, project);
+  DAGA_BIND(module, sort_draws);
   DAGA_BIND(module, catalog_loss);
   DAGA_BIND(module, catalog_gradient);
   DAGA_BIND(module, catalog_topk);

@@ -2,7 +2,8 @@
 // with what comes before and after.
 #pragma once
 
-#include "cpu/words.h"
+#include "cpu/backend.h"
+#include "shared/ragged.h"
 
 namespace daga {
 
@@ -31,23 +32,33 @@ class Lookahead {
   // Lower streams are fetched first.
   template <class T>
   void aim(int stream, const T* from, Index count) {
-    streams_[stream] = {uintptr_t(from), uintptr_t(from + count)};
+    streams_[stream] = {uintptr_t(from), uintptr_t(from + count), kPace, 0, 0};
+  }
+
+  // Rows that lie too far apart for the hardware to see them coming, a line of each at a time.
+  template <class T>
+  void aim_rows(int stream, const T* from, Index stride, Index rows, Index width) {
+    const uintptr_t first = uintptr_t(from), pace = stride * sizeof(T);
+    const uintptr_t slack = pace % 64 ? 64 - sizeof(T) : first % 64;
+    streams_[stream] = {first, first + rows * pace, pace, rows * pace,
+                        rows ? (slack + width * sizeof(T) - 1) / 64 : 0};
   }
 
   DAGA_INLINE Run take(Index steps) {
-    for (Stream& s : streams_)
-      if (s.next < s.end) return {std::exchange(s.next, s.next + steps * kPace), kPace};
+    for (Stream& s : streams_) {
+      if (s.next >= s.end && s.more_lines) --s.more_lines, s.end += 64, s.next = s.end - s.span;
+      if (s.next < s.end) return {std::exchange(s.next, s.next + steps * s.pace), s.pace};
+    }
     return {uintptr_t(this), 0};
   }
 
  private:
   static constexpr Index kPace = 32;  // bytes a step
   struct Stream {
-    uintptr_t next = 0, end = 0;
-  } streams_[4];
+    uintptr_t next, end, pace, span, more_lines;
+  } streams_[4] = {};
 };
 
-constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // as many sums as the registers hold
 
 template <bool kPairs, int kRows, int kVectors, class Finish>
@@ -90,8 +101,9 @@ __attribute__((noinline)) void product_strip(Result c, Left a, Right b, Index ro
     DAGA_UNROLL
     for (int v = 0; v < kVectors; ++v) to[v] = accumulate ? to[v] + sums[v] : sums[v];
   };
-  for (; rows > 4; rows -= kTileRows, a.data += kTileRows * a.row, c.data += kTileRows * c.row)
-    product_tile<kPairs, kTileRows, kVectors>(a, b, rows, depth, ahead, finish);
+  constexpr int kRows = kLanes == 16 && kVectors < 4 ? 8 : 6;  // as the registers allow
+  for (; rows > 4; rows -= kRows, a.data += kRows * a.row, c.data += kRows * c.row)
+    product_tile<kPairs, kRows, kVectors>(a, b, rows, depth, ahead, finish);
   if (rows > 2)
     product_tile<kPairs, 4, kVectors>(a, b, rows, depth, ahead, finish);
   else if (rows > 0)
@@ -104,6 +116,7 @@ template <bool kPairs = false, int kVectors = kTileVectors>
 void product(Result c, Left a, Right b, Index rows, Index columns, Index depth,
              bool accumulate = false, Lookahead* ahead = nullptr) {
   for (; columns > (kVectors - 1) * kLanes; columns -= kVectors * kLanes) {
+    if (kVectors == 4 && ceil_div(columns, kLanes) == 6) break;  // 3 + 3 is quicker than 4 + 2
     product_strip<kPairs, kVectors>(c, a, b, rows, depth, accumulate, ahead);
     c.data += kVectors * kLanes;
     b.data += kVectors * kLanes;

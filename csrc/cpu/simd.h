@@ -234,13 +234,21 @@ DAGA_INLINE Vec tanh_of(Vec x) {
   return expm1 / (expm1 + 2.f);
 }
 
-// Within 1e-4, for results that are rounded to bfloat16: a Pade approximant, half the work.
+// Within 4e-4, for results that are rounded to bfloat16: a fitted rational function.
 DAGA_INLINE Vec rough_tanh(Vec x) {
-  x = 4.97f < x ? splat(4.97f) : x;
-  x = -4.97f > x ? splat(-4.97f) : x;
-  const Vec s = x * x;
-  return x * (((s + 378.f) * s + 17325.f) * s + 135135.f) /
-         (((28.f * s + 3150.f) * s + 62370.f) * s + 135135.f);
+#ifdef __AVX512F__
+  x = _mm512_maskz_max_ps(0xffff, splat(-4.4f), _mm512_maskz_min_ps(0xffff, splat(4.4f), x));
+#else
+  x = 4.4f < x ? splat(4.4f) : x;
+  x = -4.4f > x ? splat(-4.4f) : x;
+#endif
+  const Vec s = x * x, above = ((s * 7.3609e-4f + 0.10444625f) * s + 1.f) * x;
+  const Vec below = (s * 0.01345192f + 0.43766281f) * s + 1.f;
+#ifdef __AVX512F__
+  return above * _mm512_maskz_rcp14_ps(0xffff, below);
+#else
+  return above / below;
+#endif
 }
 
 }  // namespace daga

@@ -2,32 +2,10 @@
 // saves writing and reading it again.
 #pragma once
 
+#include "cpu/adam.h"
 #include "cpu/product.h"
-#include "shared/bind.h"
 
 namespace daga {
-
-struct AdamStep {
-  float *table, *mean, *square;  // all null for no step
-  float beta1, beta2, rate, epsilon;  // the last two hold the bias corrections
-
-  DAGA_INLINE void apply(Index at, Vec grad, Index n) const {
-    const Vec old = load(mean + at, n), m = old + (grad - old) * (1 - beta1);
-    const Vec v = load(square + at, n) * beta2 + grad * grad * (1 - beta2);
-    store(mean + at, m, n);
-    store(square + at, v, n);
-    store(table + at, load(table + at, n) - m * rate / (square_root(v) + epsilon), n);
-  }
-};
-
-template <>
-struct Argument<AdamStep> {
-  using Passed = std::tuple<uintptr_t, uintptr_t, uintptr_t, float, float, float, float>;
-  static AdamStep convert(const Passed& passed, int*) {
-    const auto [table, mean, square, beta1, beta2, rate, epsilon] = passed;
-    return {(float*)table, (float*)mean, (float*)square, beta1, beta2, rate, epsilon};
-  }
-};
 
 struct TableSink {
   float* gradient;  // [items, width]
@@ -38,8 +16,8 @@ struct TableSink {
   // Takes streams 0 to 2.
   void expect(Range items, Lookahead& ahead) const {
     const Index at = items.begin * width, size = items.size() * width;
-    ahead.aim(0, (adam.table ? adam.table : gradient) + at, size);
-    if (adam.table) ahead.aim(1, adam.mean + at, size), ahead.aim(2, adam.square + at, size);
+    ahead.aim(0, (adam.values ? adam.values : gradient) + at, size);
+    if (adam.values) ahead.aim(1, adam.mean + at, size), ahead.aim(2, adam.square + at, size);
   }
 
   // The rows of `tile` are padded to whole vectors.
@@ -49,7 +27,7 @@ struct TableSink {
       each_word_vector<false>(s.width, [&](Index d, Index n) {
         const Index at = item * s.width + d;
         const Vec grad = s.add ? load(tile + d) + load(s.gradient + at, n) : load(tile + d);
-        if (s.adam.table)
+        if (s.adam.values)
           s.adam.apply(at, grad, n);
         else
           store(s.gradient + at, grad, n);

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "cpu/backend.h"
+#include "cpu/simd.h"
 
 namespace daga {
 
@@ -24,6 +24,7 @@ DAGA_INLINE Index padded_words(Index n) {
   return round_up(ceil_div(n, 1 + kPairs), kLanes);
 }
 
+DAGA_INLINE uint32_t pair_mask(Index n) { return n >= 32 ? ~0u : (1u << n) - 1; }
 DAGA_INLINE Vec splat_word(const float* word) { return Vec(Bits{} + bit_cast<uint32_t>(*word)); }
 
 template <bool kPairs>
@@ -58,10 +59,27 @@ DAGA_INLINE Vec words_of(F value) {
 template <bool kPairs, class T>
 DAGA_INLINE Vec load_words(const T* p, Index n) {
 #ifdef __AVX512BF16__
-  if constexpr (kPairs && kPaired<T>)
-    return Vec(_mm512_maskz_loadu_epi16(n >= 2 * kLanes ? ~0u : (1u << n) - 1, p));
+  if constexpr (kPairs && kPaired<T>) return Vec(_mm512_maskz_loadu_epi16(pair_mask(n), p));
 #endif
   return words_of<kPairs>([&](int v) { return load(p + v * kLanes, larger(n - v * kLanes, 0)); });
+}
+
+// Stores up to n values from words that are pairs if T is kPaired.
+template <class T>
+DAGA_INLINE void store_words(T* p, Vec words, Index n) {
+#ifdef __AVX512BF16__
+  if constexpr (kPaired<T>) return _mm512_mask_storeu_epi16(p, pair_mask(n), __m512i(words));
+#endif
+  store(p, words, n);
+}
+
+// Adds the products of up to kDotValues elements of a and b to the lanes of `sum`.
+template <class A, class B>
+constexpr int kDotValues = kLanes * (1 + (kPaired<A> && kPaired<B>));
+template <class A, class B>
+DAGA_INLINE Vec add_products(Vec sum, const A* a, const B* b, Index n) {
+  constexpr bool kPairs = kDotValues<A, B> > kLanes;
+  return multiply_add<kPairs>(sum, load_words<kPairs>(a, n), load_words<kPairs>(b, n));
 }
 
 // Calls `f(first value, values left)` for each vector of words, with a constant for whole ones.
@@ -76,9 +94,8 @@ DAGA_INLINE void each_word_vector(Index n, F f) {
 // A row, laid out for a product that sums along it.
 template <bool kPairs, class T>
 DAGA_INLINE void pack_row(const T* from, Index width, float* to) {
-  each_word_vector<kPairs>(width, [&](Index d, Index n) {
-    store(to + (d >> kPairs), load_words<kPairs>(from + d, n));
-  });
+  each_word_vector<kPairs>(
+      width, [&](Index d, Index n) { store(to + (d >> kPairs), load_words<kPairs>(from + d, n)); });
 }
 
 // Makes words of the values at like places in two vectors of pairs: from their lower halves, or
@@ -94,23 +111,49 @@ DAGA_INLINE Vec interleave([[maybe_unused]] Vec even, [[maybe_unused]] Vec odd) 
 #endif
 }
 
+// Makes words of the values at like places in two vectors of floats.
+DAGA_INLINE Vec pair_up(Vec even, [[maybe_unused]] Vec odd) {
+#ifdef __AVX512BF16__
+  const __m512i order = __m512i(kLaneNumbers | (kLaneNumbers + kLanes) << 16);
+  return Vec(_mm512_permutexvar_epi16(order, __m512i(_mm512_cvtne2ps_pbh(odd, even))));
+#else
+  return even;
+#endif
+}
+
 // `count` rows of `width` that lie `stride` apart, laid out for a product that sums over the rows.
 template <bool kPairs, class T>
 void pack_summed_rows(const T* from, Index stride, Index count, Index width, float* to,
                       Index step) {
-  for (Index i = 0; i < count; i += 1 + kPairs, to += step) {
-    const T* row = from + i * stride;
-    if constexpr (kPairs) {
-      each_word_vector<true>(width, [&](Index d, Index n) {
-        const Vec even = load_words<true>(row + d, n);
-        const Vec odd = i + 1 < count ? load_words<true>(row + stride + d, n) : Vec{};
-        store(to + d, interleave<false>(even, odd));
-        if (n > kLanes) store(to + d + kLanes, interleave<true>(even, odd));
-      });
-    } else {
-      pack_row<false>(row, width, to);
+  for (Index i = 0; i < count && !kPairs; ++i)
+    pack_row<false>(from + i * stride, width, to + i * step);
+  if constexpr (kPairs)
+    each_word_vector<true>(width, [&](Index d, Index n) {
+      auto put = [&](Index i, Vec odd) {
+        const Vec even = load_words<true>(from + i * stride + d, n);
+        store(to + i / 2 * step + d, interleave<false>(even, odd));
+        if (n > kLanes) store(to + i / 2 * step + d + kLanes, interleave<true>(even, odd));
+      };
+      for (Index i = 0; i + 1 < count; i += 2)
+        put(i, load_words<true>(from + (i + 1) * stride + d, n));
+      if (count % 2) put(count - 1, Vec{});
+    });
+}
+
+// `count` rows of `width` as the columns of a right operand. Writes whole blocks of kLanes vectors.
+template <bool kPairs, class T>
+void pack_columns(const T* from, Index count, Index width, float* to, Index step) {
+  for (Index r = 0; r < count; r += kLanes)
+    for (Index d = 0; d < width; d += kLanes << kPairs) {
+      Vec block[kLanes];
+      DAGA_UNROLL
+      for (int l = 0; l < kLanes; ++l)
+        block[l] =
+            r + l < count ? load_words<kPairs>(from + (r + l) * width + d, width - d) : Vec{};
+      transpose(block);
+      DAGA_UNROLL
+      for (int i = 0; i < kLanes; ++i) store(to + ((d >> kPairs) + i) * step + r, block[i]);
     }
-  }
 }
 
 }  // namespace daga

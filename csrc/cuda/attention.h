@@ -88,7 +88,6 @@ struct AttentionKernel {
     const Range group = groups.around(row);
     ThreadHead<T> head{shape,  io,          row,          unit,        factor,
                        column, group.begin, group.size(), group.size()};
-    const Index out_at = (row * units() + unit) * shape.width;
     typename ThreadHead<T>::Sum first = {};
     if constexpr (kPass == kOutputPass) {
       for (Index h = 0; h < shape.heads; ++h) {
@@ -97,16 +96,16 @@ struct AttentionKernel {
         const float by = attend(shape, head, sum);
         head.columns([&](int v, Index, Index) { first[v] += sum[v] * by; });
       }
-      head.write(first, io.out[0] + out_at);
+      head.write(first, io.out + (row * shape.factors + factor) * shape.width);
     } else if constexpr (kPass == kQueryPass) {
       const Softmax<float> softmax = query_gradient(shape, head, first);
       if (column == 0) head.softmax_of(row) = softmax;
-      head.write(first, io.out[kQuery] + out_at);
+      head.write(first, io.out + shape.gradient_at(row, kQuery, unit));
     } else {
       typename ThreadHead<T>::Sum second = {};
       key_gradients(shape, head, first, second);
-      head.write(first, io.out[kKey] + out_at);
-      head.write(second, io.out[kValue] + out_at);
+      head.write(first, io.out + shape.gradient_at(row, kKey, unit));
+      head.write(second, io.out + shape.gradient_at(row, kValue, unit));
     }
   }
 };

@@ -17,10 +17,11 @@
 
 namespace daga {
 
-constexpr int kLanes = 4;       // one 16-byte load of float32
-constexpr int kSlices = 8;      // threads that share one group's work
-constexpr int kRowVectors = 1;  // so that neighbouring threads read neighbouring columns
-constexpr int kGather = 8;      // ids collected before their rows are read
+constexpr int kLanes = 4;        // one 16-byte load of float32
+constexpr int kSlices = 8;       // threads that share one group's work
+constexpr int kFactorLanes = 1;  // factors that a thread takes at once
+constexpr int kRowVectors = 1;   // so that neighbouring threads read neighbouring columns
+constexpr int kGather = 8;       // ids collected before their rows are read
 
 #ifdef __CUDACC__
 using Float16 = __half;
@@ -73,6 +74,8 @@ DAGA_LANEWISE(first_lanes(Vec a, Index n), i < n ? a.at[i] : 0.f)
 #undef DAGA_LANEWISE
 DAGA_INLINE void operator+=(Vec& a, Vec b) { a = a + b; }
 
+DAGA_INLINE Vec sums(Vec (&x)[kFactorLanes]) { return splat(sum(x[0])); }
+
 // kLanes elements that move in one instruction.
 template <class T>
 struct alignas(kLanes * sizeof(T)) Packet {
@@ -104,6 +107,13 @@ DAGA_INLINE void store(T* p, Vec x, Index n) {
   DAGA_UNROLL
   for (int i = 0; i < kLanes; ++i)
     if (i < n) p[i] = packet.at[i];
+}
+
+template <class A, class B>
+constexpr int kDotValues = kLanes;
+template <class A, class B>
+DAGA_INLINE Vec add_products(Vec sum, const A* a, const B* b, Index n) {
+  return sum + load(a, n) * load(b, n);
 }
 
 template <class T>

@@ -9,13 +9,13 @@ namespace daga {
 // every row in order, which is deterministic.
 template <bool kAtomic>
 struct HistoryGradient : Histories {
-  const float* grad;  // [rows, width], already scaled
-  float* dtable;      // zeroed
+  const float *grad, *scales;  // [rows, width] and [rows]
+  float* dtable;               // zeroed
   Index parts;
 
   DAGA_INLINE void scatter(Index row, Index part, Index of, Range owned, Index span) const {
     const Index d = span * kLanes, n = width - d;
-    const Vec g = load(grad + row * width + d, n);
+    const Vec g = load(grad + row * width + d, n) * scales[row];
     visit(row, part, of, owned, [&](const Index* items, int count) {
       for (int i = 0; i < count; ++i) {
         float* to = dtable + items[i] * width + d;
@@ -37,13 +37,14 @@ struct HistoryGradient : Histories {
 
 void history_gradient(const Call& call, ItemLists lists, const Index* sources, const Index* hidden,
                       const Index* seed, double rate, Index rows, Index width, const float* grad,
-                      float* dtable, Index parts, bool atomic) {
+                      const float* scales, float* dtable, Index parts, bool atomic) {
   const Histories histories{lists, sources, hidden, {seed, rate}, rows, width};
   const Index spans = ceil_div(width, kLanes);
   if (atomic)
-    launch(call, parts * rows, spans, 0, HistoryGradient<true>{histories, grad, dtable, parts});
+    launch(call, parts * rows, spans, 0,
+           HistoryGradient<true>{histories, grad, scales, dtable, parts});
   else
-    launch(call, parts, spans, 0, HistoryGradient<false>{histories, grad, dtable, parts});
+    launch(call, parts, spans, 0, HistoryGradient<false>{histories, grad, scales, dtable, parts});
 }
 
 }  // namespace daga

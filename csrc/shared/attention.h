@@ -28,13 +28,16 @@ struct AttentionShape {
   Dropout dropout;
 
   DAGA_INLINE Index problems() const { return factors * heads; }
+  DAGA_INLINE Index gradient_at(Index row, int operand, Index problem) const {
+    return ((row * 3 + operand) * problems() + problem) * width;
+  }
 };
 
 template <class T>
 struct AttentionBuffers {
   const T* in[4];     // by Operand; no gradient in the forward pass
   const float* bias;  // [rows] or null
-  T* out[3];          // the output, or the gradients by Operand
+  T* out;             // the output, or the gradients as [rows, 3, problems, width]
   float* softmaxes;   // [rows, problems, 3]: scratch for a GPU's backward pass
 
   DAGA_INLINE bool backward() const { return in[kGrad]; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <tuple>
 
@@ -55,6 +56,7 @@ void bind(pybind11::module_& module, const char* name, void (*kernel)(const Call
 
 // The kernels that both devices have.
 #define DAGA_BIND_SHARED(module)             \
+  module.attr("SLICES") = daga::kSlices;     \
   DAGA_BIND(module, attention);              \
   DAGA_BIND(module, pool_forward);           \
   DAGA_BIND(module, pool_backward);          \

@@ -5,8 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "backend.h"
-#include "shared/dot.h"
+#include "shared/factors.h"
 #include "shared/ragged.h"
 #include "shared/random.h"
 
@@ -49,152 +48,169 @@ struct NegativeSampler {
   }
 };
 
+struct DrawNegatives {
+  NegativeSampler sampler;
+  Groups groups;
+  Index draws;
+  Index* negatives;  // [groups, draws]
+
+  DAGA_INLINE void operator()(Index g, Index j) const {
+    negatives[g * draws + j] = sampler(groups[g], groups.padding().begin, g * draws + j);
+  }
+};
+
 template <class T>
 struct Discriminator {
   const T* members;        // [rows, factors, width]
-  const float* projected;  // [factors, groups, width]: W_b times each group
-  Index* negatives;        // [groups, draws]
+  const T* projected;      // [groups, factors, width]: W_b times each group
+  const Index* negatives;  // [groups, draws]
   float* slopes;           // [samples, factors]: the loss's derivative by each score
   Groups groups;
   Index factors, width, draws;
 
-  DAGA_INLINE Index member_at(Index row, Index f) const { return (row * factors + f) * width; }
-  DAGA_INLINE Index group_at(Index g, Index f) const { return (f * groups.count + g) * width; }
+  DAGA_INLINE Index size() const { return factors * width; }
+  DAGA_INLINE const T* member(Index row) const { return members + row * size(); }
+  DAGA_INLINE const T* group(Index g) const { return projected + g * size(); }
+  DAGA_INLINE float* slopes_of(Index sample) const { return slopes + sample * factors; }
+
+  // A group has all its negatives or none.
+  DAGA_INLINE Range draws_of(Index g) const {
+    return {g * draws, (g + (g < groups.count && draws && negatives[g * draws] >= 0)) * draws};
+  }
+
+  DAGA_INLINE void expect_negatives(Index g) const {
+    const Range next = draws_of(g);
+    for (Index draw = next.begin; draw < next.end; ++draw)
+      prefetch(member(negatives[draw]), size());
+  }
 };
 
 template <class T>
-struct DiscriminatorForward : Discriminator<T> {
-  NegativeSampler sampler;
-  float* terms;  // [2, samples], zeroed: each sample's loss, and a 1 for each group with members
+struct DiscriminatorForward {
+  Discriminator<T> problem;
+  float* terms;  // [2, groups, kSlices]: the loss, and 1 for a group with members
 
-  // -weight * log(mean of sigmoid(sign * score)). The sigmoids are divided by exp(shift) so that
-  // the largest never underflows.
-  DAGA_INLINE void score(Index g, Index row, Index sample, float sign, float weight) const {
-    const Discriminator<T>& p = *this;
-    float* scores = p.slopes + sample * p.factors;
-    float top = -FLT_MAX;
-    for (Index f = 0; f < p.factors; ++f) {
-      scores[f] =
-          sign * dot(p.members + p.member_at(row, f), p.projected + p.group_at(g, f), p.width);
-      top = scores[f] > top ? scores[f] : top;
-    }
-    const float shift = top < 0 ? top : 0;
+  // Leaves the derivative of each sigmoid(sign * score - from + to) in `slopes`, and returns the
+  // sigmoids' sum.
+  static DAGA_INLINE float sigmoids(const Discriminator<T>& p, Index g, Index row, float sign,
+                                    float from, float to, float* slopes) {
     float total = 0;
-    for (Index f = 0; f < p.factors; f += kLanes) {
-      const Index n = p.factors - f;
-      const Vec t = load(scores + f, n), zero{};
-      const Vec below = zero - maximum(zero - t, zero), above = maximum(t, zero);
-      const Vec inverse = splat(1) / (splat(1) + exp_of(below - above));
-      const Vec sigmoid = first_lanes(exp_of(below - splat(shift)) * inverse, n);
-      total += sum(sigmoid);
-      store(scores + f, sigmoid * exp_of(zero - above) * inverse, n);
+    for (Index b = 0; b < FactorBlock::blocks(p.factors); ++b) {
+      const auto block = FactorBlock::at(b, p.factors, p.width);
+      const Vec t = block.dots(p.member(row), p.group(g)) * sign - splat(from) + splat(to), zero{};
+      const Vec size = maximum(t, zero - t), small = exp_of(zero - size);
+      const Vec inverse = splat(1) / (splat(1) + small);
+      total += sum(first_lanes(maximum(small, equal(size, t)) * inverse, block.count));
+      block.set_numbers(slopes, small * inverse * inverse);
+    }
+    return total;
+  }
+
+  // -weight * log(mean of sigmoid(sign * score)).
+  static DAGA_INLINE float score(const Discriminator<T>& p, Index g, Index row, Index sample,
+                                 float sign, float weight) {
+    float *slopes = p.slopes_of(sample), from = 0, to = 0, total;
+    while ((total = sigmoids(p, g, row, sign, from, to, slopes)) < 1e-20f && to == 0) {
+      // They may have underflowed. Far below zero a sigmoid is exp, so the largest can be moved.
+      for (Index b = 0; b < FactorBlock::blocks(p.factors); ++b) {
+        const auto block = FactorBlock::at(b, p.factors, p.width);
+        block.set_numbers(slopes, block.dots(p.member(row), p.group(g)) * sign);
+      }
+      from = -FLT_MAX, to = -20;
+      for (Index f = 0; f < p.factors; ++f) from = fmaxf(from, slopes[f]);
     }
     for (Index f = 0; f < p.factors; f += kLanes)
-      store(scores + f, load(scores + f, p.factors - f) * (-sign * weight / total), p.factors - f);
-    terms[sample] = -weight * (logf(total / p.factors) + shift);
+      store(slopes + f, load(slopes + f, p.factors - f) * (-sign * weight / total), p.factors - f);
+    return -weight * (logf(total / p.factors) - to + from);
   }
 
   DAGA_INLINE void operator()(Index g, Index slice) const {
-    const Discriminator<T>& p = *this;
-    const Index used = p.groups.padding().begin;
-    if (g == p.groups.count) return;
-    const Range own = p.groups[g];
-    // A group has all its negatives or none, so the first draw tells every slice which.
-    const Index first = p.draws ? sampler(own, used, g * p.draws) : -1;
-    const float weight = 1.f / larger(own.size() + (first < 0 ? 0 : p.draws), 1);
-    for (Index s = slice; s < own.size() + p.draws; s += kSlices) {
-      if (s < own.size()) {
-        score(g, own.begin + s, own.begin + s, 1, weight);
-        continue;
-      }
-      const Index draw = g * p.draws + s - own.size();
-      const Index row = first < 0 || s == own.size() ? first : sampler(own, used, draw);
-      p.negatives[draw] = row;
-      if (row >= 0) score(g, row, p.groups.rows + draw, -1, weight);
+    const Discriminator<T> p = problem;  // a copy, which no store can be taken to change
+    if (g == p.groups.count) return void(p.groups.padding());  // which checks the last offset
+    p.expect_negatives(g + 1);
+    const Range own = p.groups[g], draws = p.draws_of(g);
+    const Index samples = own.size() + draws.size();
+    float loss = 0;
+    for (Index s = slice; s < samples; s += kSlices) {
+      const Index draw = draws.begin + s - own.size();
+      const bool inside = s < own.size();
+      loss += score(p, g, inside ? own.begin + s : p.negatives[draw],
+                    inside ? own.begin + s : p.groups.rows + draw, inside ? 1 : -1, 1.f / samples);
     }
-    if (slice == 0 && own.size()) terms[p.groups.rows + p.groups.count * p.draws + own.begin] = 1;
+    terms[g * kSlices + slice] = loss;
+    terms[(p.groups.count + g) * kSlices + slice] = slice == 0 && own.size();
   }
 };
 
+// A task is one block of factors of one group and its members. Each row gathers its own gradient in
+// a fixed order, so nothing needs atomics.
 template <class T>
-struct DiscriminatorBackward : Discriminator<T> {
-  const float* scale;  // the loss's gradient over the number of groups
-  const Index* drawn;  // the negatives, sorted
-  const Index* order;  // the draw that each of those came from
-  T* dmembers;
-  float* dprojected;
+struct DiscriminatorBackward {
+  Discriminator<T> problem;
+  const float *grad, *filled;   // the loss's gradient, and the number of groups with members
+  const Index *starts, *order;  // order[starts[row] to starts[row + 1]]: the draws that took a row
+  T *dmembers, *dprojected;
 
-  DAGA_INLINE void group_gradient(Index g, Range own, Index f) const {
-    const Discriminator<T>& p = *this;
-    for (Index d = 0; d < p.width; d += kLanes) {
-      const Index n = p.width - d;
-      Vec total{};
-      for (Index r = own.begin; r < own.end; ++r)
-        total += load(p.members + p.member_at(r, f) + d, n) * p.slopes[r * p.factors + f];
-      for (Index draw = g * p.draws; draw < (g + 1) * p.draws; ++draw)
-        if (p.negatives[draw] >= 0)
-          total += load(p.members + p.member_at(p.negatives[draw], f) + d, n) *
-                   p.slopes[(p.groups.rows + draw) * p.factors + f];
-      store(dprojected + p.group_at(g, f) + d, total * *scale, n);
+  // The group after the last stands for the padding rows.
+  DAGA_INLINE void operator()(Index g, Index b) const {
+    const Discriminator<T> p = problem;  // a copy, which no store can be taken to change
+    const auto block = FactorBlock::at(b, p.factors, p.width);
+    const bool real = g < p.groups.count;
+    const Range own = real ? p.groups[g] : p.groups.padding(), draws = p.draws_of(g);
+    const float scale = *grad / *filled;
+    if (b == 0) p.expect_negatives(g + 1);
+    for (Index d = 0; d < p.width && real; d += kLanes) {
+      FactorBlock::Sums total = {};
+      for (Index r = own.begin; r < own.end; ++r) block.add(total, p.member(r), p.slopes_of(r), d);
+      for (Index draw = draws.begin; draw < draws.end; ++draw)
+        block.add(total, p.member(p.negatives[draw]), p.slopes_of(p.groups.rows + draw), d);
+      block.write(total, scale, dprojected + g * p.size(), d);
     }
-  }
-
-  // `picks` are the places in `drawn` that name this row.
-  DAGA_INLINE void member_gradient(Index g, Index row, Range picks, Index f) const {
-    const Discriminator<T>& p = *this;
-    for (Index d = 0; d < p.width; d += kLanes) {
-      const Index n = p.width - d;
-      Vec total{};
-      if (g < p.groups.count)
-        total = load(p.projected + p.group_at(g, f) + d, n) * p.slopes[row * p.factors + f];
-      for (Index i = picks.begin; i < picks.end; ++i)
-        total += load(p.projected + p.group_at(order[i] / p.draws, f) + d, n) *
-                 p.slopes[(p.groups.rows + order[i]) * p.factors + f];
-      store(dmembers + p.member_at(row, f) + d, total * *scale, n);
-    }
-  }
-
-  DAGA_INLINE void operator()(Index g, Index slice) const {
-    const Discriminator<T>& p = *this;
-    const Range own = g < p.groups.count ? p.groups[g] : p.groups.padding();
-    if (g < p.groups.count)
-      for (Index f = slice; f < p.factors; f += kSlices) group_gradient(g, own, f);
-    const Index all = p.groups.count * p.draws;
-    Range picks{0, lower_bound(drawn, all, own.begin)};
     for (Index row = own.begin; row < own.end; ++row) {
-      picks.begin = picks.end;
-      while (picks.end < all && drawn[picks.end] == row) ++picks.end;
-      for (Index f = slice; f < p.factors; f += kSlices) member_gradient(g, row, picks, f);
+      const Range picks{starts[row], starts[row + 1]};
+      for (Index i = picks.begin + 8; i < smaller(picks.end + 8, starts[p.groups.rows]); ++i) {
+        prefetch(p.group(order[i] / p.draws), p.size());
+        prefetch(p.slopes_of(p.groups.rows + order[i]), p.factors);
+      }
+      for (Index d = 0; d < p.width; d += kLanes) {
+        FactorBlock::Sums total = {};
+        if (real) block.add(total, p.group(g), p.slopes_of(row), d);
+        for (Index i = picks.begin; i < picks.end; ++i)
+          block.add(total, p.group(order[i] / p.draws), p.slopes_of(p.groups.rows + order[i]), d);
+        block.write(total, scale, dmembers + row * p.size(), d);
+      }
     }
   }
 };
 
-void discriminator_forward(const Call& call, const void* members, const float* projected,
+void discriminator_forward(const Call& call, const void* members, const void* projected,
                            const Index* offsets, Index* negatives, float* slopes, Index count,
                            Index rows, Index factors, Index width, Index draws, const Index* users,
                            const Index* seed, float* terms) {
+  const Groups groups{offsets, count, rows, call.fault};
+  launch(call, count, draws, count * draws * 32,
+         DrawNegatives{{users, seed}, groups, draws, negatives});
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
-    const Groups groups{offsets, count, rows, call.fault};
-    const Discriminator<T> p{(const T*)members, projected, negatives, slopes, groups,
-                             factors,           width,     draws};
+    const Discriminator<T> p{
+        (const T*)members, (const T*)projected, negatives, slopes, groups, factors, width, draws};
     launch(call, count + 1, kSlices, (rows + count * draws) * factors * width,
-           DiscriminatorForward<T>{p, {users, seed}, terms});
+           DiscriminatorForward<T>{p, terms});
   });
 }
 
-void discriminator_backward(const Call& call, const void* members, const float* projected,
+void discriminator_backward(const Call& call, const void* members, const void* projected,
                             const Index* offsets, Index* negatives, float* slopes, Index count,
-                            Index rows, Index factors, Index width, Index draws, const float* scale,
-                            const Index* drawn, const Index* order, void* dmembers,
-                            float* dprojected) {
+                            Index rows, Index factors, Index width, Index draws, const float* grad,
+                            const float* filled, const Index* starts, const Index* order,
+                            void* dmembers, void* dprojected) {
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
     const Groups groups{offsets, count, rows, call.fault};
-    const Discriminator<T> p{(const T*)members, projected, negatives, slopes, groups,
-                             factors,           width,     draws};
-    launch(call, count + 1, kSlices, (rows + count * draws) * factors * width,
-           DiscriminatorBackward<T>{p, scale, drawn, order, (T*)dmembers, dprojected});
+    const Discriminator<T> p{
+        (const T*)members, (const T*)projected, negatives, slopes, groups, factors, width, draws};
+    launch(call, count + 1, FactorBlock::blocks(factors), (rows + count * draws) * factors * width,
+           DiscriminatorBackward<T>{p, grad, filled, starts, order, (T*)dmembers, (T*)dprojected});
   });
 }
 

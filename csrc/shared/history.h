@@ -1,6 +1,8 @@
 // history_bag for both devices: sums of table rows, read straight from the stored histories.
 #pragma once
 
+#include <cmath>
+
 #include "backend.h"
 #include "shared/ragged.h"
 #include "shared/random.h"
@@ -9,7 +11,7 @@ namespace daga {
 
 struct Histories {
   static constexpr Index kSpan = kRowVectors * kLanes;  // columns that one task covers
-  static constexpr int kAhead = 4;                      // table rows asked for early
+  static constexpr int kAhead = 8;                      // table rows asked for early
   ItemLists lists;
   const Index* sources;  // [entries]; with `hidden`, or both null
   const Index* hidden;   // [rows]: entries from this source are left out; -1 for none
@@ -60,6 +62,7 @@ struct Histories {
   }
 };
 
+// With one part, the sums are scaled and `counts` takes the scales.
 template <class T>
 struct HistoryForward : Histories {
   const T* table;
@@ -79,8 +82,10 @@ struct HistoryForward : Histories {
       }
     };
     const Index visible = visit(task % rows, task / rows, parts, {0, lists.catalog}, add);
-    columns(span, [&](int v, Index d, Index n) { store(sums + task * width + d, total[v], n); });
-    if (span == 0) counts[task] = visible;
+    const float by = parts == 1 ? dropout.gain / sqrtf(larger(visible, 1)) : 1;
+    columns(span,
+            [&](int v, Index d, Index n) { store(sums + task * width + d, total[v] * by, n); });
+    if (span == 0) counts[task] = parts == 1 ? by : visible;
   }
 };
 

@@ -1,10 +1,9 @@
-// group_pool for both devices. A task is one factor of one group.
+// group_pool for both devices.
 #pragma once
 
 #include <cfloat>
 
-#include "backend.h"
-#include "shared/dot.h"
+#include "shared/factors.h"
 #include "shared/ragged.h"
 
 namespace daga {
@@ -20,116 +19,152 @@ struct Pool {
   Index factors, width;
   int mode;
 
-  DAGA_INLINE Index at(Index row, Index f) const { return (row * factors + f) * width; }
-
-  DAGA_INLINE Vec largest(Range rows, Index f, Index d) const {
-    Vec top = load(x + at(rows.begin, f) + d, width - d);
-    for (Index r = rows.begin + 1; r < rows.end; ++r)
-      top = maximum(top, load(x + at(r, f) + d, width - d));
-    return top;
-  }
-
-  DAGA_INLINE void softmax(Range rows, Index f) const {
-    float top = -FLT_MAX, total = 0;
-    for (Index r = rows.begin; r < rows.end; ++r) {
-      const float score = weights[r * factors + f] = dot(x + at(r, f), query + f * width, width);
-      top = score > top ? score : top;
-    }
-    for (Index r = rows.begin; r < rows.end; ++r)
-      total += weights[r * factors + f] = exp_of(weights[r * factors + f] - top);
-    for (Index r = rows.begin; r < rows.end; ++r) weights[r * factors + f] /= total;
-  }
-};
-
-template <class T>
-struct PoolForward : Pool<T> {
-  T* out;  // [groups, factors, width]
+  DAGA_INLINE Index size() const { return factors * width; }
+  DAGA_INLINE const T* row(Index r) const { return x + r * size(); }
+  DAGA_INLINE float* weights_of(Index r) const { return weights + r * factors; }
 
   // The group after the last stands for the padding rows.
-  DAGA_INLINE void operator()(Index g, Index f) const {
-    const Pool<T>& p = *this;
-    if (g == p.groups.count) {
-      const Range rows = p.groups.padding();
-      if (p.weights)
-        for (Index r = rows.begin; r < rows.end; ++r) p.weights[r * p.factors + f] = 0;
-      return;
+  DAGA_INLINE Range rows_of(Index g) const {
+    return g < groups.count ? groups[g] : groups.padding();
+  }
+
+  // Calls `f(column, columns left)` for the block's vectors, whichever factor they belong to.
+  template <class F>
+  DAGA_INLINE void columns(const FactorBlock& block, F f) const {
+    for (Index end = (block.first + block.count) * width, d = block.first * width; d < end;
+         d += kLanes)
+      f(d, end - d);
+  }
+
+  DAGA_INLINE Vec largest(Range rows, Index d, Index n) const {
+    Vec top = load(row(rows.begin) + d, n);
+    for (Index r = rows.begin + 1; r < rows.end; ++r) top = maximum(top, load(row(r) + d, n));
+    return top;
+  }
+};
+
+// A task is one block of factors of one group.
+template <class T>
+struct PoolForward {
+  Pool<T> pool;
+  T* out;  // [groups, factors, width]
+
+  static DAGA_INLINE void attention(const Pool<T>& p, Range rows, const FactorBlock& block, T* to) {
+    Vec top = splat(-FLT_MAX), total{};
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      const Vec score = block.dots(p.row(r), p.query);
+      block.set_numbers(p.weights_of(r), score);
+      top = maximum(top, score);
     }
-    const Range rows = p.groups[g];
-    if (p.mode == kAttentionPool) p.softmax(rows, f);
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      const Vec weight = exp_of(block.numbers(p.weights_of(r)) - top);
+      block.set_numbers(p.weights_of(r), weight);
+      total += weight;
+    }
+    for (Index r = rows.begin; r < rows.end; ++r)
+      block.set_numbers(p.weights_of(r), block.numbers(p.weights_of(r)) / total);
     for (Index d = 0; d < p.width; d += kLanes) {
-      Vec pooled{};
-      if (p.mode == kAttentionPool) {
-        for (Index r = rows.begin; r < rows.end; ++r)
-          pooled += load(p.x + p.at(r, f) + d, p.width - d) * p.weights[r * p.factors + f];
-      } else if (p.mode == kMeanPool) {
-        for (Index r = rows.begin; r < rows.end; ++r)
-          pooled += load(p.x + p.at(r, f) + d, p.width - d);
-        pooled = pooled * (1.f / larger(rows.size(), 1));
-      } else if (rows.size()) {
-        pooled = p.largest(rows, f, d);
-      }
-      store(out + p.at(g, f) + d, pooled, p.width - d);
+      FactorBlock::Sums pooled = {};
+      for (Index r = rows.begin; r < rows.end; ++r) block.add(pooled, p.row(r), p.weights_of(r), d);
+      block.write(pooled, 1, to, d);
+    }
+  }
+
+  DAGA_INLINE void operator()(Index g, Index b) const {
+    const Pool<T> p = pool;  // a copy, which no store can be taken to change
+    const auto block = FactorBlock::at(b, p.factors, p.width);
+    const Range rows = p.rows_of(g);
+    T* to = out + g * p.size();
+    if (g == p.groups.count) {
+      for (Index r = rows.begin; r < rows.end && p.mode == kAttentionPool; ++r)
+        block.set_numbers(p.weights_of(r), Vec{});
+    } else if (p.mode == kAttentionPool) {
+      attention(p, rows, block, to);
+    } else {
+      p.columns(block, [&](Index d, Index n) {
+        Vec pooled{};
+        if (p.mode == kMeanPool) {
+          for (Index r = rows.begin; r < rows.end; ++r) pooled += load(p.row(r) + d, n);
+          pooled = pooled * (1.f / larger(rows.size(), 1));
+        } else if (rows.size()) {
+          pooled = p.largest(rows, d, n);
+        }
+        store(to + d, pooled, n);
+      });
     }
   }
 };
 
+// A task is one block of factors of a share of the groups.
 template <class T>
-struct PoolBackward : Pool<T> {
+struct PoolBackward {
+  Pool<T> pool;
   const T* grad;
   T* dx;
-  float* dquery;  // [shares, factors, width], zeroed; the caller sums over shares
-  Index per_share;
+  float* dscores;  // [rows, factors], scratch
+  float* dquery;   // [shares, factors, width]; the caller sums over shares
+  Index shares;
 
-  DAGA_INLINE void attention(Range rows, Index f, const T* g, float* dq) const {
-    const Pool<T>& p = *this;
-    float mean = 0;
-    for (Index r = rows.begin; r < rows.end; ++r)
-      mean += p.weights[r * p.factors + f] * dot(p.x + p.at(r, f), g, p.width);
+  DAGA_INLINE void attention(Range rows, const FactorBlock& block, const T* g) const {
+    const Pool<T>& p = pool;
+    Vec mean{};
     for (Index r = rows.begin; r < rows.end; ++r) {
-      const T* row = p.x + p.at(r, f);
-      const float weight = p.weights[r * p.factors + f];
-      const float dscore = weight * (dot(row, g, p.width) - mean);
-      for (Index d = 0; d < p.width; d += kLanes) {
-        const Index n = p.width - d;
-        store(dx + p.at(r, f) + d,
-              load(g + d, n) * weight + load(p.query + f * p.width + d, n) * dscore, n);
-        store(dq + d, load(dq + d, n) + load(row + d, n) * dscore, n);
-      }
+      const Vec dweight = block.dots(p.row(r), g);
+      block.set_numbers(dscores + r * p.factors, dweight);
+      mean += block.numbers(p.weights_of(r)) * dweight;
     }
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      float* dscore = dscores + r * p.factors;
+      block.set_numbers(dscore, block.numbers(p.weights_of(r)) * (block.numbers(dscore) - mean));
+    }
+    for (Index r = rows.begin; r < rows.end; ++r)
+      for (Index d = 0; d < p.width; d += kLanes) {
+        FactorBlock::Sums total = {};
+        block.add(total, g, p.weights_of(r), d);
+        block.add(total, p.query, dscores + r * p.factors, d);
+        block.write(total, 1, dx + r * p.size(), d);
+      }
   }
 
   // The mean's gradient goes to every member in equal parts, the maximum's to those that tie.
-  DAGA_INLINE void spread(Range rows, Index f, const T* g) const {
-    const Pool<T>& p = *this;
-    for (Index d = 0; d < p.width && rows.size(); d += kLanes) {
-      const Index n = p.width - d;
-      const Vec top = p.mode == kMaxPool ? p.largest(rows, f, d) : Vec{};
+  DAGA_INLINE void spread(Range rows, const FactorBlock& block, const T* g) const {
+    const Pool<T>& p = pool;
+    p.columns(block, [&](Index d, Index n) {
+      const Vec top = p.mode == kMaxPool ? p.largest(rows, d, n) : Vec{};
       auto takes = [&](Index r) {
-        return p.mode == kMaxPool ? equal(load(p.x + p.at(r, f) + d, n), top) : splat(1);
+        return p.mode == kMaxPool ? equal(load(p.row(r) + d, n), top) : splat(1);
       };
       Vec takers{};
       for (Index r = rows.begin; r < rows.end; ++r) takers += takes(r);
       const Vec part = load(g + d, n) / takers;
-      for (Index r = rows.begin; r < rows.end; ++r) store(dx + p.at(r, f) + d, takes(r) * part, n);
-    }
+      for (Index r = rows.begin; r < rows.end; ++r)
+        store(dx + r * p.size() + d, takes(r) * part, n);
+    });
   }
 
-  DAGA_INLINE void operator()(Index share, Index slice) const {
-    const Pool<T>& p = *this;
-    const Index end = smaller((share + 1) * per_share, p.groups.count + 1);
-    for (Index g = share * per_share; g < end; ++g) {
-      const Range rows = g < p.groups.count ? p.groups[g] : p.groups.padding();
-      for (Index f = slice; f < p.factors; f += kSlices) {
-        if (g == p.groups.count) {
-          for (Index r = rows.begin; r < rows.end; ++r)
-            for (Index d = 0; d < p.width; d += kLanes)
-              store(dx + p.at(r, f) + d, Vec{}, p.width - d);
-        } else if (p.mode == kAttentionPool) {
-          attention(rows, f, grad + p.at(g, f), dquery + p.at(share, f));
-        } else {
-          spread(rows, f, grad + p.at(g, f));
-        }
+  DAGA_INLINE void operator()(Index share, Index b) const {
+    const PoolBackward self = *this;  // a copy, which no store can be taken to change
+    const Pool<T>& p = self.pool;
+    const auto block = FactorBlock::at(b, p.factors, p.width);
+    const Range own = share_of(p.groups.count + 1, share, shares);
+    Range used{p.groups.rows, 0};
+    for (Index g = own.begin; g < own.end; ++g) {
+      const Range rows = p.rows_of(g);
+      if (g == p.groups.count) {
+        for (Index r = rows.begin; r < rows.end; ++r)
+          p.columns(block, [&](Index d, Index n) { store(dx + r * p.size() + d, Vec{}, n); });
+      } else if (rows.size() && p.mode == kAttentionPool) {
+        self.attention(rows, block, grad + g * p.size());
+        used = {smaller(used.begin, rows.begin), rows.end};
+      } else if (rows.size()) {
+        self.spread(rows, block, grad + g * p.size());
       }
+    }
+    for (Index d = 0; d < p.width; d += kLanes) {
+      FactorBlock::Sums total = {};
+      for (Index r = used.begin; r < used.end; ++r)
+        block.add(total, p.row(r), self.dscores + r * p.factors, d);
+      block.write(total, 1, dquery + share * p.size(), d);
     }
   }
 };
@@ -141,19 +176,20 @@ void pool_forward(const Call& call, const void* x, const float* query, const Ind
     using T = decltype(tag);
     const Groups groups{offsets, count, rows, call.fault};
     const Pool<T> pool{(const T*)x, query, weights, groups, factors, width, mode};
-    launch(call, count + 1, factors, rows * factors * width, PoolForward<T>{pool, (T*)out});
+    launch(call, count + 1, FactorBlock::blocks(factors), rows * factors * width,
+           PoolForward<T>{pool, (T*)out});
   });
 }
 
 void pool_backward(const Call& call, const void* x, const float* query, const Index* offsets,
                    Index count, Index rows, Index factors, Index width, int mode, float* weights,
-                   const void* grad, void* dx, float* dquery, Index shares) {
+                   const void* grad, void* dx, float* dscores, float* dquery, Index shares) {
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
     const Groups groups{offsets, count, rows, call.fault};
     const Pool<T> pool{(const T*)x, query, weights, groups, factors, width, mode};
-    launch(call, shares, kSlices, rows * factors * width,
-           PoolBackward<T>{pool, (const T*)grad, (T*)dx, dquery, ceil_div(count + 1, shares)});
+    launch(call, shares, FactorBlock::blocks(factors), rows * factors * width,
+           PoolBackward<T>{pool, (const T*)grad, (T*)dx, dscores, dquery, shares});
   });
 }
 

@@ -14,8 +14,8 @@ DAGA_INLINE Bits scramble(Bits x) {
   return x ^ (x >> 15);
 }
 
-template <class Bits>
-DAGA_INLINE Bits random_bits(Index seed, Bits a, Bits b) {
+template <class A, class B>
+DAGA_INLINE B random_bits(Index seed, A a, B b) {
   return scramble(scramble(scramble(a ^ uint32_t(seed)) + uint32_t(seed >> 32)) ^ b);
 }
 
@@ -27,8 +27,8 @@ struct Dropout {
   Dropout(const Index* seed, double rate)
       : seed(seed), cut(uint32_t(rate * (1 << 24))), gain(rate < 1 ? float(1 / (1 - rate)) : 0) {}
 
-  template <class Bits>
-  DAGA_INLINE auto keeps(Index key, Bits a, Bits b) const {
+  template <class A, class B>
+  DAGA_INLINE auto keeps(Index key, A a, B b) const {
     return (random_bits(key, a, b) >> 8) >= cut;
   }
 };

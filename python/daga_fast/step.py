@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import distributed, table_adam
+from . import distributed
+from .models.cpu_adam import CpuAdam
 from .ops._native import slow_calls
 
 _WARM_UP = 2  # eager steps, which compile the Triton kernels and create the optimizers' state
@@ -33,8 +34,8 @@ class Step:
         for parameter in self.parameters:
             parameter.grad = None
         loss = self.loss(batch)
-        if loss.is_cpu and not distributed.active():
-            table_adam.backward(loss, self.optimizers[0])
+        if isinstance(self.optimizers[0], CpuAdam) and not distributed.active():
+            self.optimizers[0].backward(loss)
         else:
             loss.backward()
             distributed.average_gradients(self.parameters)

@@ -44,6 +44,36 @@ def test_loss_with_extreme_logits(target):
     check_loss(target, torch.float32, operands(9, 200, 8, 3000), *item_lists([2] * 9, 200))
 
 
+@pytest.mark.parametrize("gap", [-1e4, -60, -45, 45, 1e4])
+def test_loss_with_targets_far_from_the_other_logits(target, dtype, gap):
+    x, weight, bias = operands(40, 300, 8)
+    bias[200:] += gap
+    check_loss(target, dtype, [x, weight, bias], torch.randint(200, 300, (40,)))
+
+
+def test_loss_with_items_ruled_out(target, dtype):
+    x, weight, bias = operands(7, 300, 8)
+    bias[:150] = -torch.inf
+    check_loss(target, dtype, [x, weight, bias], torch.randint(150, 300, (7,)))
+
+
+@pytest.mark.parametrize("shape", [(600, 2500, 300), (514, 1300, 16)])
+@pytest.mark.parametrize("scratch", [0, _catalog.SCRATCH_BYTES])
+def test_loss_over_many_slabs_and_narrow_blocks(target, dtype, shape, scratch, monkeypatch):
+    if target.name == "gpu-on-host":
+        pytest.skip("too large for the interpreter")
+    monkeypatch.setattr(_catalog, "SCRATCH_BYTES", scratch)
+    check_loss(target, dtype, operands(*shape, 0.3), *item_lists([2] * shape[0], shape[1]))
+
+
+def test_a_bias_trains_by_itself(target):
+    x, weight, bias = (t.to(target.device) for t in operands(3, 20, 4))
+    labels, bias = torch.tensor([1, 1, 5], device=target.device), bias.requires_grad_()
+    ours = catalog_cross_entropy(x, weight, bias, labels).mean()
+    plain = cross_entropy(x @ weight.T + bias, labels)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, bias) for loss in (ours, plain)))
+
+
 def test_loss_with_selected_lists_and_no_bias(target):
     def without_bias(function):
         return lambda x, weight, *lists, rows: function(x, weight, None, *lists, rows=rows)

@@ -46,6 +46,10 @@ CASES = {
     ),
     "catalog_cross_entropy": Case(CATALOG, lambda o, i, s, *t: ops.catalog_cross_entropy(*t, i, o)),
     "catalog_topk": Case(CATALOG, lambda o, i, s, *t: ops.catalog_topk(*t, 2, i, o)[0]),
+    "dense_block": Case(
+        [(5, 3), (3, 3), *[(3,)] * 4],
+        lambda o, i, s, *t: ops.dense_block(*t, residual=True, dropout=0.2, seed=s),
+    ),
     "history_bag": Case(
         [(9, 3)],
         lambda o, i, s, t: ops.history_bag(t, i, o, torch.arange(4).to(o), dropout=0.2, seed=s),
@@ -78,6 +82,8 @@ def test_float64_warns_and_takes_the_reference_which_passes_gradcheck(case):
 @every_op
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_opcheck(case, device):
+    if device == "cuda" and case is CASES["dense_block"]:
+        pytest.skip("it runs on torch's own kernels")
     calls = []
 
     class Record(TorchDispatchMode):
@@ -100,6 +106,19 @@ def test_compiles_as_one_graph(case):
     torch.compiler.reset()
     call = case.bound()
     assert_same(call, torch.compile(call, fullgraph=True, backend="aot_eager"), case.floats())
+
+
+@every_op
+def test_the_registered_op_agrees_with_the_direct_call(case):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return op(*args, **(kwargs or {}))
+
+    def watched(*floats):
+        with Watch():
+            return case.bound()(*floats)
+
+    assert_same(case.bound(), watched, case.floats())
 
 
 def test_inductor_compiles_all_ops_together():
@@ -141,7 +160,7 @@ def test_autocast(target, case):
     assert_same(call, mixed, case.floats(target.device), atol=0.04, rtol=0.04)
 
 
-@cases(*(name for name in CASES if name != "factor_mlp"))
+@cases(*(name for name in CASES if name not in ("factor_mlp", "dense_block")))
 @pytest.mark.parametrize(
     "offsets",
     [[1, 2, 2, 5, 6], [0, 3, 2, 5, 6], [0, 2, 2, 5, 99], [0, -4, 2, 5, 6], [0, 2**62, 2, 5, 6]],
@@ -185,6 +204,7 @@ def test_threads_repeat_their_result():
         "discriminator_loss": [(rows, 4, 8), (199, 4, 8), (4, 8, 8)],
         "factor_mlp": [(rows, 2, 8), (2, 8, 8), (2, 8), (2, 8, 8), (2, 8)],
         "catalog_cross_entropy": [(199, 8), (3000, 8), (3000,)],
+        "dense_block": [(rows, 8), (8, 8), *[(8,)] * 4],
     }.items():
         call = lambda *floats, name=name: CASES[name].call(offsets, items, seed, *floats)  # noqa: E731
         for _ in range(3):

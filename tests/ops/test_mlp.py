@@ -23,6 +23,15 @@ def test_matches_float64(target, dtype, shape):
     assert_accurate(target, dtype, factor_mlp, mlp.reference, operands(*shape))
 
 
+def test_several_mlps_read_each_factor(target, dtype):
+    x, *weights = operands(130, 6, 5, 7, 9)
+    assert_accurate(target, dtype, factor_mlp, mlp.reference, [x[:, :2], *weights])
+    repeated = x[:, :2].repeat(1, 3, 1)
+    torch.testing.assert_close(*(mlp.reference(t, *weights) for t in (x[:, :2], repeated)))
+    with pytest.raises(ValueError, match="multiple of 4 factors"):
+        factor_mlp(x[:, :4], *weights)
+
+
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
 def test_tanh_is_accurate_near_zero_and_far_out(target, scale):
     assert_accurate(

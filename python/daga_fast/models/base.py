@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data import Dataset, Groups, Index, Lists
+from .cpu_adam import CpuAdam
 from .scores import Scores
 
 MIN_STEPS = 8  # in an epoch, so that small data gets enough of them
@@ -98,15 +99,11 @@ def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.
     return np.concatenate(passes)[: steps * size].reshape(steps, size)
 
 
-def adam(parameters: Iterable[nn.Parameter], rate: float, **options: Any) -> torch.optim.Optimizer:
+def adam(parameters: Iterable[nn.Parameter], rate: float) -> torch.optim.Optimizer:
     parameters = list(parameters)
-    return torch.optim.AdamW(
-        parameters,
-        rate,
-        fused=True,
-        capturable=parameters[0].is_cuda,
-        **{"weight_decay": 0, **options},
-    )
+    if parameters[0].is_cpu:
+        return CpuAdam(parameters, rate)
+    return torch.optim.Adam(parameters, rate, fused=True, capturable=True)
 
 
 def grown(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:

@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from .. import ops
 from ..errors import InputError
 from ..nn import FactorAttention, FactorMLP
-from ..nn.dropout import Dropout
-from ..ops._define import autocast
 from ..ops.pool import MODES
 
 
@@ -81,11 +79,14 @@ class Predictor(nn.Module):
         super().__init__()
         self.layer = _linear(settings.width, settings.width)
         self.norm = nn.LayerNorm(settings.width) if settings.residual else None
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = settings.dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.layer(x).tanh()
-        return self.dropout(hidden if self.norm is None else self.norm(x + hidden))
+        norm = () if self.norm is None else (self.norm.weight, self.norm.bias)
+        layer, rate = self.layer, self.dropout * self.training
+        return ops.dense_block(
+            x, layer.weight, layer.bias, None, *norm, residual=bool(norm), dropout=rate
+        )
 
 
 class DAGA(nn.Module):
@@ -103,7 +104,6 @@ class DAGA(nn.Module):
         width = s.width // s.factors
         self.history = nn.Parameter(nn.init.xavier_uniform_(torch.empty(num_items, s.width)))
         self.history_bias = nn.Parameter(torch.zeros(s.width))
-        self.dropout = Dropout(s.dropout)
         self.encoder1 = _linear(s.width, s.width)
         self.attention = nn.ModuleList(
             FactorAttention(s.width, s.heads, num_factors=s.factors) for _ in range(s.layers)
@@ -136,18 +136,13 @@ class DAGA(nn.Module):
 
     def attend(self, bags: Tensor, offsets: Tensor | None, lone: int = 0) -> Tensor:
         """Z^m of Eq. 12-16. The first `lone` rows, or without offsets all, are groups of one and
-        need no Q and K; the offsets count from the row after them."""
-        x = autocast((bags + self.history_bias).tanh())
-        x = self._residual(x, self.encoder1(self.dropout(x)).tanh())
-        if lone:
-            users, members = x.split([lone, len(x) - lone])
-            return torch.cat([self._layers(users, None), self._layers(members, offsets)])
-        return self._layers(x, offsets)
-
-    def _layers(self, x: Tensor, offsets: Tensor | None) -> Tensor:
+        need no Q and K."""
+        s, parameters = self.settings, (self.encoder1.weight, self.encoder1.bias, self.history_bias)
+        rate = s.dropout * self.training
+        x = ops.dense_block(bags, *parameters, residual=s.residual, dropout=rate, drop_input=True)
         layer: Any
         for layer in self.attention:
-            change = layer.alone(x) if offsets is None else layer(x, offsets=offsets)[0]
+            change = layer.alone(x) if offsets is None else layer.packed(x, offsets, lone=lone)
             x = self._residual(x, change)
         return x
 

@@ -22,6 +22,8 @@ class Losses:
         sources = examples.sources
         self.sources = None if sources is None else torch.from_numpy(sources).to(device)
         self.histories, self.targets = examples.histories.on(device), examples.targets.on(device)
+        counts = torch.tensor([examples.user_batch, examples.group_batch])
+        self.shares = (1 / counts).repeat_interleave(counts).to(device)  # of each row's loss
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.mixed, cache_enabled=False)
@@ -50,30 +52,25 @@ class Losses:
         net, s, batch = self.network, self.settings, self.examples.unpack(packed)
         lone, size = self.examples.user_batch, self.examples.group_batch
         with self.autocast():
-            # A CPU saves the lone users' Q and K; a GPU saves launches by taking all rows at once.
-            layout = (batch.offsets, 0) if packed.is_cuda else (batch.group_offsets, lone)
-            rows = net.encode(self.bags(batch.people, batch.hidden), *layout)
+            rows = net.encode(self.bags(batch.people, batch.hidden), batch.offsets, lone)
             users, members = rows.split([lone, len(rows) - lone])
             groups = net.pool(members, batch.group_offsets)
-            x, tables = net.user_predictor(users.flatten(1)), net.item_tables
-            if not with_groups:
-                loss = self.cross_entropy(x, tables[0], batch.targets[:lone]).mean()
+            ids, tables = (batch.group_offsets, batch.people[lone:]), net.item_tables
+            if s.mi_weight:
+                mi = ops.discriminator_loss(
+                    members, groups, net.discriminator, *ids, num_negatives=s.negatives
+                )
+            x = net.user_predictor(users.flatten(1))
+            y = net.group_predictor(groups.flatten(1)) if with_groups else None
+            if y is None:
+                losses = self.cross_entropy(x, tables[0], batch.targets[:lone])
+            elif s.shared_items:  # one pass over the table
+                losses = self.cross_entropy(torch.cat([x, y]), tables[0], batch.targets)
             else:
-                y = net.group_predictor(groups.flatten(1))
-                if s.shared_items:  # one pass over the table
-                    both = self.cross_entropy(torch.cat([x, y]), tables[0], batch.targets)
-                    losses = both.split([lone, size])
-                else:
-                    parts = zip((x, y), tables, batch.targets.split([lone, size]), strict=True)
-                    losses = tuple(self.cross_entropy(*part) for part in parts)
-                loss = losses[0].mean() + losses[1].mean()
-            if not s.mi_weight:
-                return loss
-            ids = batch.group_offsets, batch.people[lone:]
-            mi = ops.discriminator_loss(
-                members, groups, net.discriminator, *ids, num_negatives=s.negatives
-            )
-            return loss.add(mi, alpha=s.mi_weight)
+                parts = zip((x, y), tables, batch.targets.split([lone, size]), strict=True)
+                losses = torch.cat([self.cross_entropy(*part) for part in parts])
+        loss = losses.dot(self.shares[: len(losses)].to(losses.dtype))
+        return loss.add(mi, alpha=s.mi_weight) if s.mi_weight else loss
 
 
 class SampledLosses(Losses):

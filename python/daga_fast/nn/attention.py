@@ -5,10 +5,9 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor, nn
 
-from ..ops import factor_attention
 from ..ops._define import check_rate
 from ..ops._native import warn_slow
-from ..ops.attention import dense_output, dense_weights
+from ..ops.attention import dense_output, dense_weights, packed_attention
 from .factor_mlp import FactorMLP
 
 
@@ -70,7 +69,7 @@ class FactorAttention(nn.Module):
         if offsets is not None or query.is_nested:
             if not own or masked or need_weights or key_padding_mask is not None:
                 raise ValueError("packed or nested input takes no other key, mask or need_weights")
-            return self._nested(query) if offsets is None else self._packed(query, offsets), None
+            return self._nested(query) if offsets is None else self.packed(query, offsets), None
 
         if query.dim() not in (2, 3) or key.dim() != query.dim() or key.shape != value.shape:
             shapes = ", ".join(str(list(t.shape)) for t in (query, key, value))
@@ -88,7 +87,7 @@ class FactorAttention(nn.Module):
         if own and not masked and need_weights is False:
             starts = torch.arange(len(q) + 1, device=q.device) * q.shape[1]
             flat = None if bias is None else bias.flatten()
-            out = self._packed(q.flatten(0, 1), starts, flat).view(q.shape)
+            out = self.packed(q.flatten(0, 1), starts, flat).view(q.shape)
         else:
             warn_slow(
                 "FactorAttention",
@@ -116,24 +115,25 @@ class FactorAttention(nn.Module):
         y = self.qkv(self._factors(x), slice(which * factors, (which + 1) * factors))
         return y.view(*x.shape[:-1], factors, self.num_heads, self.head_dim)
 
-    def _packed(self, x: Tensor, offsets: Tensor, bias: Tensor | None = None) -> Tensor:
+    def packed(
+        self, x: Tensor, offsets: Tensor, bias: Tensor | None = None, lone: int = 0
+    ) -> Tensor:
+        """The output for packed rows. The first `lone` must each be a group of one, and their Q and
+        K are not computed."""
         if x.dim() != 2:
             raise ValueError(f"packed input must be [rows, embed_dim], not {list(x.shape)}")
-        qkv = self.qkv(torch.cat([self._factors(x)] * 3, 1))
+        qkv = self.qkv(self._factors(x), idle=(lone, 2 * self.num_factors))
         qkv = qkv.view(len(x), 3, self.num_factors, self.num_heads, self.head_dim)
         rate = self.dropout if self.training else 0.0
-        q, k, v = qkv.unbind(1)
-        return factor_attention(q, k, v, offsets, key_bias=bias, dropout=rate).flatten(1)
+        return packed_attention(qkv, offsets, bias, rate).flatten(1)
 
     def _nested(self, x: Tensor) -> Tensor:
         if x.layout == torch.jagged:
             offsets = x.offsets()  # type: ignore[attr-defined]
-            return torch.nested.nested_tensor_from_jagged(
-                self._packed(x.values(), offsets), offsets
-            )
+            return torch.nested.nested_tensor_from_jagged(self.packed(x.values(), offsets), offsets)
         parts = x.unbind()
         sizes = [len(part) for part in parts]
-        out = self._packed(torch.cat(parts), torch.tensor([0, *sizes], device=x.device).cumsum(0))
+        out = self.packed(torch.cat(parts), torch.tensor([0, *sizes], device=x.device).cumsum(0))
         return torch.nested.as_nested_tensor(list(out.split(sizes)))
 
     def _general(

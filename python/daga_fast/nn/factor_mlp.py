@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..ops import factor_mlp
+from ..ops.mlp import sparing_mlp
 
 
 class FactorMLP(nn.Module):
@@ -25,7 +25,10 @@ class FactorMLP(nn.Module):
             nn.init.uniform_(weight, -bound, bound)
             nn.init.zeros_(bias)
 
-    def forward(self, x: Tensor, factors: slice | None = None) -> Tensor:
-        """With `factors`, x holds those factors alone."""
+    def forward(
+        self, x: Tensor, mlps: slice | None = None, idle: tuple[int, int] = (0, 0)
+    ) -> Tensor:
+        """With `mlps`, only those run. `idle` is as for `sparing_mlp`."""
         parameters = self.w1, self.b1, self.w2, self.b2
-        return factor_mlp(x, *(p if factors is None else p[factors] for p in parameters))
+        w1, b1, w2, b2 = parameters if mlps is None else [p[mlps] for p in parameters]
+        return sparing_mlp(x, w1, b1, w2, b2, *idle)

@@ -3,6 +3,7 @@
 from ._native import SlowPathWarning, check_errors, kernel_report
 from .attention import factor_attention
 from .catalog_loss import catalog_cross_entropy
+from .dense import dense_block
 from .discriminator import discriminator_loss
 from .history import history_bag
 from .mlp import factor_mlp
@@ -14,6 +15,7 @@ __all__ = [
     "catalog_cross_entropy",
     "catalog_topk",
     "check_errors",
+    "dense_block",
     "discriminator_loss",
     "factor_attention",
     "factor_mlp",

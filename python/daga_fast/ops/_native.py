@@ -25,6 +25,7 @@ FAULTS = {
 }
 CUDA_OPS = ("factor_attention", "group_pool", "discriminator_loss", "history_bag")
 TRITON_OPS = ("factor_mlp", "catalog_cross_entropy", "catalog_topk")
+TORCH_OPS = ("dense_block",)  # on a GPU
 
 
 class SlowPathWarning(UserWarning):
@@ -108,7 +109,7 @@ class Gpu:
     def describe(self, op: str) -> str:
         if op in self.missing:
             return f"plain PyTorch: {self.missing[op]}"
-        return "CUDA" if op in CUDA_OPS else "Triton"
+        return "CUDA" if op in CUDA_OPS else "Triton" if op in TRITON_OPS else "PyTorch"
 
     def declines(self, op: str, device: torch.device, dtype: torch.dtype) -> str | None:
         self.flag(device)  # made now, because a CUDA graph's memory pool must not own it
@@ -137,6 +138,14 @@ BACKENDS: dict[str, Any] = {"cpu": Cpu(), "cuda": Gpu()}
 
 def backend(tensor: Tensor) -> Any:
     return BACKENDS["cpu" if tensor.is_cpu else "cuda"]
+
+
+def cpu_shares(rows: int, tasks: int = 1) -> int:
+    """Row ranges for a kernel that has `tasks` in each: enough to go round the threads, and few,
+    as each range has its own sums."""
+    threads = torch.get_num_threads()
+    wanted = threads * min(rows // 4096 + 1, 4) if tasks == 1 else -(-4 * threads // tasks)
+    return max(1, min(rows // 48, wanted))
 
 
 def on_device(tensor: Tensor) -> AbstractContextManager:
@@ -191,5 +200,5 @@ def kernel_report() -> dict[str, dict[str, str]]:
     """The kernel that each op uses on each kind of device."""
     return {
         op: {device: kernels.describe(op) for device, kernels in BACKENDS.items()}
-        for op in CUDA_OPS + TRITON_OPS
+        for op in CUDA_OPS + TRITON_OPS + TORCH_OPS
     }

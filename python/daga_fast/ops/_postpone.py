@@ -1,4 +1,4 @@
-"""Lets the trainer put off a table's gradient, so that a CPU kernel can fuse it with Adam's step."""
+"""Lets the trainer put off a table's gradient, so that a CPU kernel fuses it with Adam's step."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,15 +9,13 @@ from torch import Tensor
 
 
 class AdamStep(NamedTuple):
-    """The fields of AdamStep in csrc/cpu/table_sink.h. The default is no step."""
+    """The fields of AdamState in csrc/cpu/adam.h. The default is no step."""
 
-    table: Tensor | None = None
+    values: Tensor | None = None
     mean: Tensor | None = None
     square: Tensor | None = None
-    beta1: float = 0.0
-    beta2: float = 0.0
+    steps: Tensor | None = None
     rate: float = 0.0
-    epsilon: float = 0.0
 
 
 class Postponed(NamedTuple):

@@ -7,7 +7,15 @@ from torch import Tensor
 
 from . import _random
 from ._buffers import empty
-from ._define import autocast, check_floats, check_offsets, check_rate, define, dense, differentiable
+from ._define import (
+    autocast,
+    check_floats,
+    check_offsets,
+    check_rate,
+    define,
+    dense,
+    differentiable,
+)
 from ._native import backend, falls_back, warn_slow
 from ._ragged import group_sizes
 
@@ -38,20 +46,45 @@ def factor_attention(
     check_floats("q", q, q, "rows", "factors", "heads", "width")
     check_floats("k", k, q, *q.shape)
     check_floats("v", v, q, *q.shape)
+    q, k, v = autocast(q), autocast(k), autocast(v)
+    if not q.dtype == k.dtype == v.dtype:
+        raise TypeError(f"q, k and v must share a dtype, not {q.dtype}, {k.dtype} and {v.dtype}")
+    return _attend(q, k, v, offsets, key_bias, dropout, seed)
+
+
+def packed_attention(
+    qkv: Tensor, offsets: Tensor, key_bias: Tensor | None, dropout: float
+) -> Tensor:
+    """`factor_attention` on one tensor [rows, 3, factors, heads, width], whose gradient then needs
+    no copying together."""
+    return _attend(autocast(qkv), None, None, offsets, key_bias, dropout, None)
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    offsets: Tensor,
+    key_bias: Tensor | None,
+    dropout: float,
+    seed: Tensor | None,
+) -> Tensor:
     check_offsets(offsets, q)
     check_rate("dropout", dropout)
     if key_bias is not None:
         check_floats("key_bias", key_bias, q, q.shape[0])
-    q, k, v = autocast(q), autocast(k), autocast(v)
-    if not q.dtype == k.dtype == v.dtype:
-        raise TypeError(f"q, k and v must share a dtype, not {q.dtype}, {k.dtype} and {v.dtype}")
     seed = _random.seed_for(q, seed) if dropout else None
     learned = key_bias is not None and key_bias.requires_grad and torch.is_grad_enabled()
     if falls_back("factor_attention", q.device, q.dtype) or (
         learned and warn_slow("factor_attention", "key_bias needs a gradient")
     ):
+        q, k, v = _apart(q, k, v)
         return reference(q, k, v, offsets, key_bias=key_bias, dropout=dropout, seed=seed)
     return _op(q, k, v, offsets, key_bias, seed, dropout)
+
+
+def _apart(q: Tensor, k: Tensor | None, v: Tensor | None) -> tuple[Tensor, ...]:
+    return q.unbind(1) if k is None or v is None else (q, k, v)
 
 
 def dense_weights(q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
@@ -100,14 +133,15 @@ def reference(
 
 def _launch(
     q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
     offsets: Tensor,
     key_bias: Tensor | None,
     seed: Tensor | None,
     dropout: float,
     *buffers: Tensor | None,
 ) -> None:
+    q, k, v = _apart(q, k, v)
     rows, factors, heads, width = q.shape
     # Slices of one packed tensor are read in place.
     strides = q.stride()
@@ -119,31 +153,34 @@ def _launch(
 
 
 def _output(q: Tensor, *_: Any) -> Tensor:
-    return empty(q, (q.shape[0], q.shape[1], q.shape[3]))
+    return empty(q, (q.shape[0], q.shape[-3], q.shape[-1]))
 
 
 def _forward(q: Tensor, *args: Any) -> Tensor:
     out = _output(q)
-    _launch(q, *args, None, out, None, None, None)
+    _launch(q, *args, None, out, None)
     return out
 
 
-def _gradients(grad: Tensor, q: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    return empty(q, q.shape), empty(q, q.shape), empty(q, q.shape)
+def _gradients(grad: Tensor, q: Tensor, *_: Any) -> Tensor:
+    return empty(q, (q.shape[0], 3, *q.shape[-3:]))
 
 
-def _backward(grad: Tensor, q: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    grads = _gradients(grad, q)
-    softmaxes = q.new_empty((*q.shape[:3], 3), dtype=torch.float32) if backend(q).gpu else None
-    _launch(q, *args, dense(grad, q.dtype), *grads, softmaxes)
+def _backward(grad: Tensor, q: Tensor, *args: Any) -> Tensor:
+    grads, shape = _gradients(grad, q), (q.shape[0], *q.shape[-3:-1], 3)
+    softmaxes = q.new_empty(shape, dtype=torch.float32) if backend(q).gpu else None
+    _launch(q, *args, dense(grad, q.dtype), grads, softmaxes)
     return grads
 
 
-_ARGS = "Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_bias, Tensor? seed, float rate"
+def _differentiate(grad: Tensor, inputs: list, _: list) -> tuple:
+    grads = _backward_op(grad, *inputs)
+    return (grads,) if inputs[1] is None else grads.unbind(1)
+
+
+_ARGS = "Tensor q, Tensor? k, Tensor? v, Tensor offsets, Tensor? key_bias, Tensor? seed, float rate"
 _forward_op = define(f"factor_attention({_ARGS}) -> Tensor", _forward, _output)
 _backward_op = define(
-    f"factor_attention_backward(Tensor grad, {_ARGS}) -> (Tensor, Tensor, Tensor)",
-    _backward,
-    _gradients,
+    f"factor_attention_backward(Tensor grad, {_ARGS}) -> Tensor", _backward, _gradients
 )
-_op = differentiable(_forward_op, lambda grad, inputs, _: _backward_op(grad, *inputs))
+_op = differentiable(_forward_op, _differentiate)

@@ -9,7 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from ._buffers import empty
 from ._define import autocast, check_floats, check_ids, check_offsets, define, dense, differentiable
-from ._native import backend, falls_back
+from ._native import backend, cpu_shares, falls_back
 from ._ragged import group_sizes
 from ._random import seed_for
 
@@ -55,6 +55,7 @@ def discriminator_loss(
         negatives = draw_negatives(offsets, users, rows, num_negatives, seed)
         loss = reference(members, groups, weight, offsets, negatives)
     else:
+        groups = dense(groups, members.dtype)
         loss, negatives, *_ = _op(members, groups, weight, offsets, users, seed, num_negatives)
     return (loss, negatives) if return_negatives else loss
 
@@ -101,12 +102,49 @@ def _arguments(
     return *tensors, negatives.shape[0], *members.shape, negatives.shape[1]
 
 
+def _project(
+    groups: Tensor,
+    weight: Tensor,
+    out: Tensor,
+    grad: Tensor | None = None,
+    dweight: Tensor | None = None,
+) -> None:
+    """Fills `out` with weight @ group. Given that product's `grad`, it fills `out` and `dweight`
+    with the gradients of groups and weight instead."""
+    if not (kernels := backend(groups)).gpu:
+        shares = cpu_shares(groups.shape[0])
+        sums = None if dweight is None else empty(dweight, (shares, *dweight.shape))
+        operands = groups.contiguous(), dense(weight, torch.float32), *groups.shape, shares
+        kernels.launch("project", groups, *operands, out, grad, sums)
+        if sums is not None:
+            torch.sum(sums, 0, out=dweight)
+        return
+    by_factor, weight = groups.transpose(0, 1), weight.to(groups.dtype)
+    with torch.autocast(groups.device.type, enabled=False):
+        if grad is None or dweight is None:
+            out.transpose(0, 1).copy_(by_factor @ weight.mT)
+        else:
+            out.transpose(0, 1).copy_(grad.transpose(0, 1) @ weight)
+            dweight.copy_(grad.permute(1, 2, 0) @ by_factor)
+
+
+def _by_row(negatives: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each row's draws start in the second tensor, which lists the draws in order of row."""
+    rows, draws = members.shape[0], negatives.numel()
+    if (kernels := backend(members)).gpu:
+        drawn, order = negatives.flatten().sort(stable=True)
+        return torch.searchsorted(drawn, torch.arange(rows + 1, device=drawn.device)), order
+    found = empty(negatives, (rows + 2,)), empty(negatives, (draws,))
+    kernels.launch("sort_draws", members, negatives, draws, rows, *found)
+    return found
+
+
 def _outputs(members: Tensor, groups: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    (rows, factors, width), count, draws = members.shape, groups.shape[0], args[-1]
+    (rows, factors, _), count, draws = members.shape, groups.shape[0], args[-1]
     return (
         members.new_empty((), dtype=torch.float32),
         empty(members, (count, draws), torch.int64),
-        empty(members, (factors, count, width), torch.float32),  # weight @ group
+        empty(members, groups.shape),  # weight @ group
         empty(members, (rows + count * draws, factors), torch.float32),  # slopes
         members.new_empty((), dtype=torch.float32),  # groups with members
     )
@@ -122,8 +160,9 @@ def _forward(
     draws: int,
 ) -> tuple[Tensor, ...]:
     outputs = loss, negatives, projected, slopes, count = _outputs(members, groups, draws)
-    torch.bmm(groups.float().transpose(0, 1), weight.float().mT, out=projected)
-    terms = slopes.zero_().new_zeros(2, slopes.shape[0])
+    _project(groups, weight, projected)
+    slices = backend(members).module.SLICES
+    terms = empty(slopes.zero_(), (2, groups.shape[0] * slices))
     arguments = _arguments(members, offsets, negatives, projected, slopes)
     backend(members).launch(
         "discriminator_forward", members, *arguments, dense(users, torch.int64), seed, terms
@@ -134,9 +173,8 @@ def _forward(
 
 
 def _gradients(grad: Tensor, members: Tensor, groups: Tensor, weight: Tensor, *_: Any) -> tuple:
-    count, factors, width = groups.shape
-    by_factor = empty(groups, (factors, count, width), torch.float32)
-    return empty(members, members.shape), by_factor, empty(weight, weight.shape, torch.float32)
+    dweight = empty(weight, weight.shape, torch.float32)
+    return empty(members, members.shape), empty(groups, groups.shape), dweight
 
 
 def _backward(
@@ -152,19 +190,15 @@ def _backward(
 ) -> tuple:
     dmembers, dgroups, dweight = _gradients(grad, members, groups, weight)
     dprojected = empty(projected, projected.shape)
-    # Sorted, so that each row can gather its own gradient in a fixed order.
-    drawn, order = negatives.flatten().sort(stable=True)
     arguments = _arguments(members, offsets, negatives, projected, slopes)
-    buffers = grad.float() / count, drawn, order, dmembers, dprojected
+    buffers = dense(grad, torch.float32), count, *_by_row(negatives, members), dmembers, dprojected
     backend(members).launch("discriminator_backward", members, *arguments, *buffers)
-    torch.bmm(dprojected, weight.float(), out=dgroups)
-    torch.bmm(dprojected.mT, groups.float().transpose(0, 1), out=dweight)
+    _project(groups, weight, dgroups, dprojected, dweight)
     return dmembers, dgroups, dweight
 
 
 def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
-    dmembers, dgroups, dweight = _backward_op(grad, *inputs[:4], *outputs[1:])
-    return dmembers, dgroups.transpose(0, 1), dweight
+    return _backward_op(grad, *inputs[:4], *outputs[1:])
 
 
 _ARGS = "Tensor members, Tensor groups, Tensor weight, Tensor offsets"

@@ -92,38 +92,43 @@ def _outputs(table: Tensor, items: Tensor, offsets: Tensor, rows: Tensor, *_: An
 
 def _forward(table: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     out, scales = _outputs(table, *args)
-    kernels = backend(table)
-    parts = _GPU_PARTS if kernels.gpu else 1
-    sums, counts = (empty(table, (parts, *t.shape), torch.float32) for t in (out, scales))
-    buffers = parts, table.contiguous(), sums, counts
-    kernels.launch("history_forward", table, *_arguments(table, *args), *buffers)
+    kernels, arguments = backend(table), _arguments(table, *args)
+    if not kernels.gpu:
+        sums = out if out.dtype == torch.float32 else empty(out, out.shape, torch.float32)
+        kernels.launch("history_forward", table, *arguments, 1, table.contiguous(), sums, scales)
+        return out if sums is out else out.copy_(sums), scales
+    sums, counts = (empty(table, (_GPU_PARTS, *t.shape), torch.float32) for t in (out, scales))
+    buffers = _GPU_PARTS, table.contiguous(), sums, counts
+    kernels.launch("history_forward", table, *arguments, *buffers)
     torch.mul(counts.sum(0).clamp_(min=1).rsqrt_(), _random.dropout_gain(args[-1]), out=scales)
-    return torch.mul(sums.sum(0) if parts > 1 else sums[0], scales, out=out), scales
+    return torch.mul(sums.sum(0), scales, out=out), scales
 
 
-def _gradient(grad: Tensor, table: Tensor, *_: Any) -> Tensor:
+def _gradient(grad: Tensor, scales: Tensor, table: Tensor, *_: Any) -> Tensor:
     return empty(table, table.shape, torch.float32)
 
 
-def _backward(grad: Tensor, table: Tensor, *args: Any, adam: AdamStep | None = None) -> Tensor:
-    kernels, dtable = backend(table), _gradient(grad, table)
+def _backward(
+    grad: Tensor, scales: Tensor, table: Tensor, *args: Any, adam: AdamStep | None = None
+) -> Tensor:
+    kernels, dtable = backend(table), _gradient(grad, scales, table)
     if kernels.gpu:
         atomic = not torch.are_deterministic_algorithms_enabled()
         rest: tuple = dtable.zero_(), _GPU_PARTS if atomic else 64, atomic
     else:
         rest = dtable, adam or AdamStep()
-    arguments = *_arguments(table, *args), dense(grad, torch.float32)
+    arguments = *_arguments(table, *args), dense(grad, torch.float32), scales.contiguous()
     kernels.launch("history_gradient", table, *arguments, *rest)
     return dtable
 
 
 def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
-    grad = grad * outputs[1]
+    scales = outputs[1]
     if not backend(grad).gpu and postpone(
-        lambda adam: (_backward(grad, *inputs, adam=adam),), inputs[0]
+        lambda adam: (_backward(grad, scales, *inputs, adam=adam),), inputs[0]
     ):
         return (None,)
-    return (_backward_op(grad, *inputs),)
+    return (_backward_op(grad, scales, *inputs),)
 
 
 _ARGS = (
@@ -131,5 +136,7 @@ _ARGS = (
     " Tensor? seed, float rate"
 )
 _forward_op = define(f"history_bag({_ARGS}) -> (Tensor, Tensor)", _forward, _outputs)
-_backward_op = define(f"history_bag_backward(Tensor grad, {_ARGS}) -> Tensor", _backward, _gradient)
+_backward_op = define(
+    f"history_bag_backward(Tensor grad, Tensor scales, {_ARGS}) -> Tensor", _backward, _gradient
+)
 _op = differentiable(_forward_op, _differentiate)

@@ -102,9 +102,17 @@ def _gradients(grad: Tensor, weights: Tensor, x: Tensor, *_: Any) -> tuple[Tenso
 
 def _backward(grad: Tensor, weights: Tensor, x: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     kernels, dx = backend(x), empty(x, x.shape)
-    shares = min(grad.shape[0] + 1, 4096 if kernels.gpu else 16 * torch.get_num_threads())
-    dquery = x.new_zeros((shares, *x.shape[1:]), dtype=torch.float32)
-    buffers = weights.contiguous(), dense(grad, x.dtype), dx, dquery, shares
+    groups = grad.shape[0] + 1  # on a CPU, a share's rows stay in cache
+    shares = min(groups, 4096 if kernels.gpu else max(4 * torch.get_num_threads(), groups // 64))
+    dquery = empty(x, (shares, *x.shape[1:]), torch.float32)
+    buffers = (
+        weights.contiguous(),
+        dense(grad, x.dtype),
+        dx,
+        empty(weights, weights.shape),
+        dquery,
+        shares,
+    )
     kernels.launch("pool_backward", x, *_arguments(x, *args), *buffers)
     return dx, dquery.sum(0)
 
@@ -116,4 +124,6 @@ _backward_op = define(
     _backward,
     _gradients,
 )
-_op = differentiable(_forward_op, lambda grad, inputs, outputs: _backward_op(grad, outputs[1], *inputs))
+_op = differentiable(
+    _forward_op, lambda grad, inputs, outputs: _backward_op(grad, outputs[1], *inputs)
+)

@@ -1,4 +1,4 @@
-"""Dropout that is cheap on a CPU."""
+"""Dropout for the rivals that is cheap on a CPU."""
 
 import torch
 from torch import Tensor, nn

@@ -1,0 +1,64 @@
+"""Adam on a CPU, in which the large tables take their step during the backward pass.
+
+Adam on a table is bound by memory. Inside the kernel that makes the table's gradient, that gradient
+never leaves the cache, and the rest of the traffic hides behind arithmetic.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..ops._native import BACKENDS
+from ..ops._postpone import AdamStep, postponing
+
+
+class CpuAdam(torch.optim.Optimizer):
+    """`torch.optim.Adam` with its default betas and epsilon, for dense float32 parameters."""
+
+    def __init__(self, parameters: Iterable[torch.nn.Parameter], rate: float) -> None:
+        super().__init__(parameters, {"lr": rate})
+        self._own = self.param_groups[0]["params"]
+        if not all(map(_dense_float, self._own)):
+            raise ValueError("CpuAdam takes contiguous float32 parameters on the CPU")
+
+    def backward(self, loss: Tensor) -> None:
+        """`loss.backward()`, after which `step()` gives the usual result. A table that has already
+        taken its step is left with no gradient, so that `step()` passes over it."""
+        with postponing(self._own) as postponed:
+            loss.backward()
+        uses = Counter(id(p) for one in postponed for p in one.parameters)
+        for parameters, compute in postponed:
+            table = parameters[0]
+            if whole := uses[id(table)] == 1 and table.grad is None:
+                torch.autograd.graph.increment_version(table)
+            grads = compute(self._step_of(table) if whole else AdamStep())
+            for p, grad in zip(parameters[whole:], grads[whole:], strict=False):
+                p.grad = grad if p.grad is None else grad.add_(p.grad)
+
+    def step(self, closure: Any = None) -> Any:
+        if moved := [p for p in self._own if p.grad is not None]:
+            torch.autograd.graph.increment_version(moved)
+            steps = tuple([(self._step_of(p), p.grad.contiguous(), p.numel()) for p in moved])
+            BACKENDS["cpu"].launch("adam", moved[0], steps)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for p, state in self.state.items():
+            shapes = {name: t.shape for name, t in state.items() if _dense_float(t)}
+            if shapes != {"step": (), "exp_avg": p.shape, "exp_avg_sq": p.shape}:
+                raise InputError("the checkpoint's optimizer state does not fit the model")
+
+    def _step_of(self, p: Tensor) -> AdamStep:
+        if not (state := self.state[p]):
+            state.update(exp_avg=torch.zeros_like(p), exp_avg_sq=torch.zeros_like(p))
+            state["step"] = p.new_zeros(())
+        rate = self.param_groups[0]["lr"]
+        return AdamStep(p, state["exp_avg"], state["exp_avg_sq"], state["step"], rate)
+
+
+def _dense_float(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
