@@ -61,11 +61,12 @@ def differentiable(op: Any, backward: Callable, *, needs_output: bool = False) -
     torch.library.register_autograd(registered, gradients, setup_context=setup, lib=_LIBRARY)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(gradients)}
     function: Any = type(registered.name().partition("::")[2], (torch.autograd.Function,), methods)
+    apply = super(torch.autograd.Function, function).apply  # past the checks for functorch
 
     def call(*args: Any) -> Any:
         if not _unwatched(args):
             return registered(*args)
-        return function.apply(*args) if torch.is_grad_enabled() else run(*args)
+        return apply(*args) if torch.is_grad_enabled() else run(*args)
 
     return call
 
@@ -77,7 +78,7 @@ def _unwatched(args: tuple) -> bool:
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()  # type: ignore[attr-defined]
+        or torch._C._is_tracing()
     ):
         return False
     for value in args:

@@ -38,10 +38,13 @@ def raise_fault(code: int) -> NoReturn:
 
 def _passed(values: tuple) -> list:
     """Tensors as their addresses and None as null, also in nested tuples."""
-    return [
-        v.data_ptr() if isinstance(v, Tensor) else _passed(v) if isinstance(v, tuple) else v or 0
-        for v in values
-    ]
+    passed = list(values)
+    for i, value in enumerate(values):
+        if value is None:
+            passed[i] = 0
+        elif type(value) not in (int, float, bool):
+            passed[i] = _passed(value) if isinstance(value, tuple) else value.data_ptr()
+    return passed
 
 
 class Cpu:
