@@ -43,10 +43,9 @@ struct Argument<AdamState> {
   }
 };
 
-// For each parameter: its state, the address of its gradient, and its size.
-using AdamBatch = std::vector<std::tuple<Argument<AdamState>::Passed, uintptr_t, Index>>;
-
-void adam(const Call& call, AdamBatch parameters) {
+// Takes each parameter's state, gradient and size.
+void adam(const Call& call, std::vector<AdamState> states, std::vector<const float*> grads,
+          std::vector<Index> sizes) {
   constexpr Index kPiece = 8192;
   struct Piece {
     AdamStep step;
@@ -54,10 +53,10 @@ void adam(const Call& call, AdamBatch parameters) {
     Range range;
   };
   std::vector<Piece> pieces;
-  for (const auto& [state, grad, size] : parameters) {
-    const AdamStep step = Argument<AdamState>::convert(state, nullptr).advance();
-    for (Index at = 0; at < size; at += kPiece)
-      pieces.push_back({step, (const float*)grad, {at, smaller(at + kPiece, size)}});
+  for (size_t i = 0; i < states.size(); ++i) {
+    const AdamStep step = states[i].advance();
+    for (Index at = 0; at < sizes[i]; at += kPiece)
+      pieces.push_back({step, grads[i], {at, smaller(at + kPiece, sizes[i])}});
   }
   launch(call, pieces.size(), 1, pieces.size() * kPiece / 4, [&](Index i, Index) {
     const Piece piece = pieces[i];

@@ -7,11 +7,11 @@
 #include <cmath>
 
 #include "cpu/product.h"
+#include "cpu/tiles.h"
 #include "shared/ragged.h"
 
 namespace daga {
 
-constexpr Index kTile = 96;                      // items
 constexpr Index kPanel = kTileVectors * kLanes;  // rows
 constexpr Index kBlockRows = 512;                // rows for each pass over the table
 constexpr Index kFewRows = 4;                    // up to here, lanes are better spent on the width
@@ -28,7 +28,7 @@ struct Catalog {
   Index rows, items, width;
 
   Index tiles() const { return ceil_div(items, kTile); }
-  Range items_of(Index tile) const { return {tile * kTile, smaller((tile + 1) * kTile, items)}; }
+  Range items_of(Index tile) const { return tile_of(tile, items); }
   Index depth() const { return ceil_div(width, kPerWord); }
   Index padded() const { return round_up(width, kLanes); }
 };

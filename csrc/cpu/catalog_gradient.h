@@ -2,8 +2,11 @@
 // exps * (x * grad / total), less each target's share of x * grad.
 #pragma once
 
+#include <optional>
+
 #include "cpu/buckets.h"
 #include "cpu/catalog_loss.h"
+#include "cpu/history.h"
 #include "cpu/table_sink.h"
 
 namespace daga {
@@ -48,9 +51,12 @@ class BlockGradient {
     pack_row<C::kPairs>(scales.data(), rows.size(), scales_.data());
   }
 
-  void run(const Call& call, const TableSink& sink, float* dbias) const {
+  void run(const Call& call, const TableSink& sink, float* dbias,
+           const HistoryGradient* rider) const {
     run_tasks(call, c_.tiles(), larger(rows_.size(), kLanes) * c_.items, [&] {
-      return [&, worker = Worker(*this)](Index tile) mutable { worker.tile(tile, sink, dbias); };
+      return [&, worker = Worker(*this)](Index tile) mutable {
+        worker.tile(tile, sink, dbias, rider);
+      };
     });
   }
 
@@ -88,10 +94,11 @@ class BlockGradient {
       return exps.data();
     }
 
-    void tile(Index tile, const TableSink& sink, float* dbias) {
+    void tile(Index tile, const TableSink& sink, float* dbias, const HistoryGradient* rider) {
       const Range items = c.items_of(tile);
       const Index words = g.words_, padded = c.padded();
-      sink.expect(items, scorer.ahead);
+      sink.expect(items, scorer.ahead, 0);
+      if (rider) rider->sink.expect(items, scorer.ahead, 4);
       const float *exps = exps_of(tile), *scales = g.scales_.data();
       constexpr Index kDepth = 128;  // so that a strip of the right operand stays in L1
       for (Index k = 0, depth = ceil_div(g.rows_.size(), C::kPerWord); k < depth; k += kDepth)
@@ -115,6 +122,7 @@ class BlockGradient {
         dbias[target.item] -= g.shares_[target.row];
       });
       sink.take(items, sums.data());
+      if (rider) rider->tile(tile, sums.data());
     }
   };
 
@@ -128,16 +136,21 @@ class BlockGradient {
   const Buckets<Target> targets_;
 };
 
-// With `adam`, `dtable` is only scratch, for more than kBlockRows rows.
+// With `adam`, `dtable` is only scratch, for more than kBlockRows rows. `riders` may hold the job
+// of one table of the same shape, whose wait for memory then hides behind these products too.
 void catalog_gradient(const Call& call, const void* x, const void* table, int table_dtype,
                       const float* bias, Index rows, Index width, ItemLists targets, float* softmax,
-                      float* exps, const float* grad, float* dtable, float* dbias, AdamState adam) {
+                      float* exps, const float* grad, float* dtable, float* dbias, AdamState adam,
+                      std::vector<HistoryJob> riders) {
+  std::optional<HistoryGradient> rider;
+  if (!riders.empty()) rider.emplace(call, riders[0]);
   with_catalog(call, x, table, table_dtype, bias, rows, targets.catalog, width, [&](auto c) {
     for (Index row = 0; row < rows; row += kBlockRows) {
       const Range block{row, smaller(row + kBlockRows, rows)};
+      const bool last = block.end == rows;
       BlockGradient<decltype(c)>(c, targets, block, {softmax, softmax + rows, exps}, grad)
-          .run(call, {dtable, width, block.end == rows ? adam.advance() : AdamStep{}, row > 0},
-               dbias);
+          .run(call, {dtable, width, last ? adam.advance() : AdamStep{}, row > 0}, dbias,
+               last && rider ? &*rider : nullptr);
     }
   });
 }

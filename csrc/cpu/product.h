@@ -53,10 +53,10 @@ class Lookahead {
   }
 
  private:
-  static constexpr Index kPace = 32;  // bytes a step
+  static constexpr Index kPace = 64;  // bytes a step
   struct Stream {
     uintptr_t next, end, pace, span, more_lines;
-  } streams_[4] = {};
+  } streams_[7] = {};
 };
 
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // as many sums as the registers hold

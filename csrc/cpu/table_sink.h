@@ -13,11 +13,12 @@ struct TableSink {
   AdamStep adam;
   bool add;  // to what `gradient` holds
 
-  // Takes streams 0 to 2.
-  void expect(Range items, Lookahead& ahead) const {
+  // Takes three streams.
+  void expect(Range items, Lookahead& ahead, int first) const {
     const Index at = items.begin * width, size = items.size() * width;
-    ahead.aim(0, (adam.values ? adam.values : gradient) + at, size);
-    if (adam.values) ahead.aim(1, adam.mean + at, size), ahead.aim(2, adam.square + at, size);
+    ahead.aim(first, (adam.values ? adam.values : gradient) + at, size);
+    if (adam.values)
+      ahead.aim(first + 1, adam.mean + at, size), ahead.aim(first + 2, adam.square + at, size);
   }
 
   // The rows of `tile` are padded to whole vectors.

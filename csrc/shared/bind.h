@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include <tuple>
+#include <vector>
 
 #include "shared/ragged.h"
 
@@ -20,6 +21,16 @@ template <class T>
 struct Argument<T*> {
   using Passed = uintptr_t;
   static T* convert(uintptr_t address, int*) { return reinterpret_cast<T*>(address); }
+};
+
+template <class T>
+struct Argument<std::vector<T>> {
+  using Passed = std::vector<typename Argument<T>::Passed>;
+  static std::vector<T> convert(const Passed& passed, int* fault) {
+    std::vector<T> all;
+    for (const auto& one : passed) all.push_back(Argument<T>::convert(one, fault));
+    return all;
+  }
 };
 
 template <>

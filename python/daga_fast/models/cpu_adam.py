@@ -31,19 +31,32 @@ class CpuAdam(torch.optim.Optimizer):
         with postponing(self._own) as postponed:
             loss.backward()
         uses = Counter(id(p) for one in postponed for p in one.parameters)
-        for parameters, compute in postponed:
-            table = parameters[0]
-            if whole := uses[id(table)] == 1 and table.grad is None:
-                torch.autograd.graph.increment_version(table)
-            grads = compute(self._step_of(table) if whole else AdamStep())
-            for p, grad in zip(parameters[whole:], grads[whole:], strict=False):
+
+        def step_of(table: Tensor) -> AdamStep:
+            """No step for a table that has other gradients too."""
+            if uses[id(table)] > 1 or table.grad is not None:
+                return AdamStep()
+            torch.autograd.graph.increment_version(table)
+            return self._step_of(table)
+
+        work = [(one, step_of(one.parameters[0])) for one in postponed]
+        while work:
+            (parameters, compute, as_rider), step = work.pop(0)
+            riders = []
+            if work and not as_rider:
+                other, other_step = work[-1]
+                table = other_step.values
+                if other.as_rider and table is not None and table.shape == parameters[0].shape:
+                    riders.append(other.as_rider(work.pop()[1]))
+            grads, stepped = compute(step, *riders), step.values is not None
+            for p, grad in zip(parameters[stepped:], grads[stepped:], strict=False):
                 p.grad = grad if p.grad is None else grad.add_(p.grad)
 
     def step(self, closure: Any = None) -> Any:
         if moved := [p for p in self._own if p.grad is not None]:
             torch.autograd.graph.increment_version(moved)
-            steps = tuple([(self._step_of(p), p.grad.contiguous(), p.numel()) for p in moved])
-            BACKENDS["cpu"].launch("adam", moved[0], steps)
+            columns = [(self._step_of(p), p.grad.contiguous(), p.numel()) for p in moved]
+            BACKENDS["cpu"].launch("adam", moved[0], *zip(*columns, strict=True))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)

@@ -19,11 +19,16 @@ class AdamStep(NamedTuple):
 
 
 class Postponed(NamedTuple):
-    """`compute` returns the parameters' gradients. Given a step, it applies that to the first
-    parameter, the table, whose returned gradient is then meaningless."""
+    """`compute(step)` returns the parameters' gradients. It applies the step, if there is one, to
+    the first parameter, the table, whose returned gradient is then meaningless.
+
+    Work that waits on memory has `as_rider(step)`, which describes it. Other work can then take it
+    along as `compute(step, rider)`, if both tables have one shape.
+    """
 
     parameters: tuple[Tensor, ...]
-    compute: Callable[[AdamStep], tuple[Tensor, ...]]
+    compute: Callable[..., tuple[Tensor, ...]]
+    as_rider: Callable[[AdamStep], tuple] | None = None
 
 
 _scope: ContextVar[tuple[set[int], list[Postponed]] | None] = ContextVar("scope", default=None)
@@ -40,10 +45,10 @@ def postponing(parameters: Iterable[Tensor]) -> Iterator[list[Postponed]]:
         _scope.reset(token)
 
 
-def postpone(compute: Callable[[AdamStep], tuple[Tensor, ...]], *parameters: Tensor | None) -> bool:
-    """Whether the trainer has taken on the gradients of the parameters that are there."""
-    scope, present = _scope.get(), tuple(p for p in parameters if p is not None)
-    if scope is None or not all(id(p) in scope[0] and p.requires_grad for p in present):
+def postpone(work: Postponed) -> bool:
+    """Whether the trainer has taken the work on."""
+    scope = _scope.get()
+    if scope is None or not all(id(p) in scope[0] and p.requires_grad for p in work.parameters):
         return False
-    scope[1].append(Postponed(present, compute))
+    scope[1].append(work)
     return True

@@ -10,7 +10,7 @@ from . import _catalog
 from ._buffers import empty
 from ._define import autocast, define, dense, differentiable
 from ._native import backend, falls_back, on_device
-from ._postpone import AdamStep, postpone
+from ._postpone import AdamStep, Postponed, postpone
 from ._ragged import check_lists, kernel_lists, list_entries
 
 
@@ -107,10 +107,10 @@ def _cpu_row_gradient(grad: Tensor, slopes: Tensor, x: Tensor) -> Tensor:
 
 
 def _cpu_table_gradients(
-    grad: Tensor, softmax: Tensor, exps: Tensor, args: tuple, adam: AdamStep
+    grad: Tensor, softmax: Tensor, exps: Tensor, args: tuple, adam: AdamStep, *riders: tuple
 ) -> tuple[Tensor, Tensor]:
     x, grads = args[0], _table_gradients(*args[:2])
-    buffers = softmax, exps, dense(grad, torch.float32), *grads, adam
+    buffers = softmax, exps, dense(grad, torch.float32), *grads, adam, riders
     backend(x).launch("catalog_gradient", x, *_operands(*args), *buffers)
     return grads
 
@@ -133,7 +133,8 @@ def _backward(grad: Tensor, softmax: Tensor, exps: Tensor, slopes: Tensor, *args
 def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
     (x, weight, bias, *_), (_, softmax, exps, slopes) = inputs, outputs
     compute = partial(_cpu_table_gradients, grad, softmax, exps, tuple(inputs))
-    if x.shape[0] and not backend(x).gpu and postpone(compute, weight, bias):
+    work = Postponed((weight,) if bias is None else (weight, bias), compute)
+    if x.shape[0] and not backend(x).gpu and postpone(work):
         return _cpu_row_gradient(grad, slopes, x), None, None
     return _backward_op(grad, softmax, exps, slopes, *inputs[:-1])
 

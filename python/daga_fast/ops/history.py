@@ -1,5 +1,6 @@
 """The first layer of DAGA's encoder 1 (Eq. 12), read straight from the stored histories."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,9 +8,10 @@ from torch import Tensor
 
 from . import _random
 from ._buffers import empty
+from ._catalog import MAX_ITEMS
 from ._define import check_floats, check_ids, check_rate, define, dense, differentiable
 from ._native import backend, falls_back
-from ._postpone import AdamStep, postpone
+from ._postpone import AdamStep, Postponed, postpone
 from ._ragged import check_lists, kernel_lists, list_entries
 
 _GPU_PARTS = 16  # threads that share each column of a history
@@ -42,6 +44,8 @@ def history_bag(
     """
     check_floats("table", table, table, "items", "width")
     check_ids("rows", rows, table, "rows")
+    if max(table.shape[0], rows.shape[0]) > MAX_ITEMS:
+        raise ValueError(f"history_bag takes at most {MAX_ITEMS:,} items and as many rows")
     check_lists("items", items, offsets, rows, table, rows.shape[0])
     if (sources is None) != (hidden is None):
         raise ValueError("sources and hidden go together")
@@ -108,27 +112,34 @@ def _gradient(grad: Tensor, scales: Tensor, table: Tensor, *_: Any) -> Tensor:
     return empty(table, table.shape, torch.float32)
 
 
-def _backward(
-    grad: Tensor, scales: Tensor, table: Tensor, *args: Any, adam: AdamStep | None = None
-) -> Tensor:
-    kernels, dtable = backend(table), _gradient(grad, scales, table)
-    if kernels.gpu:
-        atomic = not torch.are_deterministic_algorithms_enabled()
-        rest: tuple = dtable.zero_(), _GPU_PARTS if atomic else 64, atomic
-    else:
-        rest = dtable, adam or AdamStep()
-    arguments = *_arguments(table, *args), dense(grad, torch.float32), scales.contiguous()
-    kernels.launch("history_gradient", table, *arguments, *rest)
+def _job(grad: Tensor, scales: Tensor, table: Tensor, *args: Any) -> tuple:
+    return *_arguments(table, *args), dense(grad, torch.float32), scales.contiguous()
+
+
+def _cpu_gradient(job: tuple, table: Tensor, adam: AdamStep) -> tuple[Tensor]:
+    dtable = empty(table, table.shape, torch.float32)
+    backend(table).launch("history_gradient", table, (*job, dtable, adam))
+    return (dtable,)
+
+
+def _backward(grad: Tensor, scales: Tensor, table: Tensor, *args: Any) -> Tensor:
+    kernels, job = backend(table), _job(grad, scales, table, *args)
+    if not kernels.gpu:
+        return _cpu_gradient(job, table, AdamStep())[0]
+    dtable = _gradient(grad, scales, table).zero_()
+    atomic = not torch.are_deterministic_algorithms_enabled()
+    kernels.launch("history_gradient", table, *job, dtable, _GPU_PARTS if atomic else 64, atomic)
     return dtable
 
 
 def _differentiate(grad: Tensor, inputs: list, outputs: list) -> tuple:
-    scales = outputs[1]
-    if not backend(grad).gpu and postpone(
-        lambda adam: (_backward(grad, scales, *inputs, adam=adam),), inputs[0]
-    ):
+    table, job = inputs[0], partial(_job, grad, outputs[1], *inputs)
+    work = Postponed(
+        (table,), lambda adam: _cpu_gradient(job(), table, adam), lambda adam: (*job(), None, adam)
+    )
+    if not backend(grad).gpu and postpone(work):
         return (None,)
-    return (_backward_op(grad, scales, *inputs),)
+    return (_backward_op(grad, outputs[1], *inputs),)
 
 
 _ARGS = (
