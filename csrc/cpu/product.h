@@ -53,7 +53,7 @@ class Lookahead {
   }
 
  private:
-  static constexpr Index kPace = 64;  // bytes a step
+  static constexpr Index kPace = 48;  // bytes a step
   struct Stream {
     uintptr_t next, end, pace, span, more_lines;
   } streams_[7] = {};
