@@ -74,7 +74,7 @@ inline std::vector<Range> slabs_of(Index tiles, Index threads) {
   std::vector<Range> slabs;
   for (Index first = 0; first < tiles;) {
     const Index left = tiles - first;
-    const bool last = threads == 1 || left < 6 * threads || left * 24 < tiles;
+    const bool last = threads == 1 || left < (first ? 6 : 12) * threads || left * 24 < tiles;
     const Index round = last ? left : left / 2, parts = smaller(threads, round);
     for (Index i = 0; i < parts; ++i) {
       const Range share = share_of(round, i, parts);

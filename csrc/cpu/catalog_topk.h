@@ -29,6 +29,42 @@ Buckets<Boost> boosts_of(const C& c, const RowBlock& block, const ItemLists& lis
           }};
 }
 
+// A lower bound of each row's k-th best score, kept without leaving the lanes: the k-th best of the
+// maxima of runs of items. It spares most of the collecting in a scan's first tiles.
+class EarlyBounds {
+ public:
+  static constexpr Index kTiles = 16, kLargestK = 48, kRun = 4;
+
+  EarlyBounds(Index rows, Index k)
+      : k_(k <= kLargestK && rows > kFewRows ? k : 0), best_(round_up(rows, kLanes) * k_) {
+    std::fill_n(best_.data(), round_up(rows, kLanes) * k_, -INFINITY);
+  }
+
+  // Takes in `score(i)` for the rows from `first`, and raises `floor` to just below the bound.
+  template <class Score>
+  DAGA_INLINE Vec raise(Vec floor, Index first, Index items, Score score) const {
+    Vec* best = best_.vectors() + first / kLanes * k_;
+    const Index k = k_;
+    if (!k) return floor;
+    for (Index i = 0; i + kRun <= items; i += kRun) {
+      Vec top = splat(-INFINITY);
+      for (Index j = i; j < i + kRun; ++j) top = score(j) > top ? score(j) : top;
+      if (!lanes_not_below(top, best[k - 1])) continue;
+      for (Index j = k - 1; j > 0; --j) {
+        const Vec entering = top < best[j - 1] ? top : best[j - 1];
+        best[j] = entering > best[j] ? entering : best[j];
+      }
+      best[0] = top > best[0] ? top : best[0];
+    }
+    const Vec bound = best[k - 1], below = bound - maximum(bound, -bound) * 1e-6f - 1e-30f;
+    return below > floor ? below : floor;
+  }
+
+ private:
+  Index k_;
+  Scratch best_;  // [vectors of rows, k], falling
+};
+
 // The best items of each row of a block, over some tiles.
 class Shortlists {
  public:
@@ -45,6 +81,7 @@ class Shortlists {
   void scan(const C& c, const RowBlock& block, const Buckets<Boost>& boosts, Range tiles,
             int* fault) {
     TileScorer<C> scorer(c);
+    const EarlyBounds bounds(block.rows.size(), k_);
     for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
       scorer.move_to(tile);
       for (Index p = 0; p < block.panels(); ++p) {
@@ -53,14 +90,17 @@ class Shortlists {
                      [&](Boost boost) { scorer.scores()[boost.place] += boost.value; });
         for (Index v = 0; v * kLanes < block.rows_in(p); ++v) {
           const Index first = p * kPanel + v * kLanes;
-          const Vec floor = load(floors_.data() + first);
           const unsigned real = (1u << smaller(block.rows.size() - first, kLanes)) - 1;
           uint32_t passed[kTile];  // item << 16 | lanes
           int count = 0;
           const float* scores = scorer.scores() + v * kLanes;
-          for (Index i = 0, items = scorer.items().size(); i < items; ++i) {
-            const unsigned lanes =
-                lanes_not_below(load(scores + i * kPanel) + scorer.bias(i), floor) & real;
+          auto biased = [&](Index i) { return load(scores + i * kPanel) + scorer.bias(i); };
+          const Index items = scorer.items().size();
+          Vec floor = load(floors_.data() + first);
+          if (tile < tiles.begin + EarlyBounds::kTiles)
+            store(floors_.data() + first, floor = bounds.raise(floor, first, items, biased));
+          for (Index i = 0; i < items; ++i) {
+            const unsigned lanes = lanes_not_below(biased(i), floor) & real;
             passed[count] = i << 16 | lanes;
             count += lanes != 0;
           }
@@ -98,7 +138,7 @@ class Shortlists {
     if (sizes_[row] < room_) return;
     keep_largest(keys, room_, k_);
     sizes_[row] = k_;
-    floors_[row] = RankKey::score(keys[k_ - 1]);
+    floors_[row] = std::max(floors_[row], RankKey::score(keys[k_ - 1]));
   }
 
   Index k_, room_;

@@ -113,6 +113,17 @@ def test_topk_is_exact_with_ties_and_exclusions(target, dtype, rows, items, k):
     assert scores.cpu().equal(want_scores)
 
 
+@pytest.mark.parametrize("spread", [0, 1, 40])
+def test_topk_over_many_tiles(target, dtype, spread):
+    if target.name == "gpu-on-host":
+        pytest.skip("too large for the interpreter")
+    args = [(t * spread).round().clamp(-200, 200) for t in operands(70, 4001, 3)]
+    got = catalog_topk(
+        args[0].to(target.device, dtype), *(t.to(target.device) for t in args[1:]), 20
+    )
+    torch.testing.assert_close(got, topk.reference(*args, 20), check_device=False, atol=0, rtol=0)
+
+
 def test_topk_with_boosts(target):
     lists, boosts = item_lists([40, 0, 9], 200), torch.randint(-20, 20, (49,)).float()
     args = [*((t * 2).round() for t in operands(3, 200, 4)), 10, *lists]
