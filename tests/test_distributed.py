@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,7 @@ def each_process(folder):
     HeldOut.score = score
     fit("resumed", resume=True)
     distributed.leave()
+    assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Several processes under torchrun. With one process, everything here does nothing."""
 
+import atexit
+import importlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -31,7 +33,12 @@ def join(device: torch.device) -> torch.device:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
     if not active():
+        # Imported later, as torch's optimizers do, it keeps the group and so its threads alive for
+        # good. One of those can then abort the process while Python shuts down.
+        importlib.import_module("torch.distributed.nn")
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        if device.type == "cpu":  # NCCL could wait there for a process that has failed
+            atexit.register(leave)
     return device
 
 
