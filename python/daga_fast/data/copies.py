@@ -8,6 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from .dataset import TRAIN, Dataset
 from .times import DAY
@@ -24,7 +26,7 @@ def without_copies(data: Dataset, mode: str, visits: pd.DataFrame | None = None)
         return replace(data, copies="none" if mode == "auto" else mode)
     attended = _attendance(data, visits)
     # Only pairs that both tables hold can be copies, and those are few.
-    shared = np.isin(_pairs(own), _pairs(attended))
+    shared = _among(_pairs(own), _pairs(attended))
     rows = own[shared].assign(row=np.flatnonzero(shared))
     by_booking, by_time = (
         ("booking" in own and "booking" in visits),
@@ -61,13 +63,19 @@ def share_recorded(data: Dataset, members: object) -> float:
     with no history at all do not count."""
     attended = _attendance(data, data.group_items[data.group_items["split"] <= TRAIN])
     attended = attended[attended["owner"].isin(data.user_items["owner"].unique())]
-    has = pd.Series(np.isin(_pairs(attended), _pairs(data.user_items)))
+    wanted, own = _pairs(attended), _pairs(data.user_items)
+    has = pd.Series(_among(wanted, own[_among(own, wanted)]))  # hashes the smaller side alone
     by_visit = has.groupby(attended["visit"].to_numpy())
     return float((by_visit.all() if members is all else by_visit.any()).mean()) if len(has) else 0.0
 
 
 def _pairs(frame: pd.DataFrame) -> np.ndarray:
     return frame["owner"].to_numpy(np.int64) << 32 | frame["item"].to_numpy()
+
+
+def _among(values: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """`np.isin`, which is many times slower on tens of millions of distinct values."""
+    return np.asarray(pc.is_in(pa.array(values), pa.array(pool)))
 
 
 def _attendance(data: Dataset, visits: pd.DataFrame) -> pd.DataFrame:

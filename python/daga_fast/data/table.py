@@ -106,6 +106,8 @@ class Table:
             self.check(np.abs(cells.to_numpy()) >= limit, column, "has lost digits as a float")
         ids = self.text(column)
         self.check(pc.equal(ids, ""), column, "is empty")
+        if pa.types.is_integer(cells.type):
+            return ids
         mangled = pc.unique(ids)
         mangled = mangled.filter(pc.match_substring_regex(mangled, r"^\d[.,]\d+E\+\d\d$"))
         self.check(pc.is_in(ids, mangled), column, "looks like an id that a spreadsheet rounded")
