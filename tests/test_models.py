@@ -242,3 +242,13 @@ def test_bad_settings(settings, message):
 def test_a_model_too_large_for_memory_is_refused_before_allocating(data):
     with pytest.raises(InputError, match=r"needs .* GB"):
         Recommender("daga", width=800_000).fit(data)
+
+
+def test_an_explanation_counts_a_one_off_group_as_its_score_does():
+    tables = town()
+    tables["group_items"]["split"] = "train"
+    model = Recommender("daga-plus", **QUICK).fit(tables)
+    model.model.evidence.spread[evidence.NAMES.index("own_visits")] = torch.inf
+    top = model.recommend(group=tables["group_items"]["group"][0], k=20, explain=True)
+    assert not any("own_visits" in counts for counts in top["evidence"])
+    assert any(counts.get("closest_group") == 1 for counts in top["evidence"])

@@ -105,12 +105,15 @@ class DagaPlus(DagaModel):
         inputs, cold = index.cached(_prior_inputs).to(self.device), index.cached(Evidence).cold
         return self.evidence.prior(inputs)[:, 0].masked_fill(self.tensor(cold), COLD)
 
+    def _as_trained(self, groups: Groups) -> Groups:
+        """If no group returned in training, as when each booking has its own id, an earlier one of
+        the same people counts as it did there: as a group that overlaps fully."""
+        if self.evidence.spread[_SEEN[1]] != torch.inf:
+            return groups
+        return replace(groups, ids=np.full(len(groups), -1))
+
     def scores(self, index: Index, groups: Groups) -> LinearScores:
-        evidence, parts = index.cached(Evidence), []
-        if self.evidence.spread[_SEEN[1]] == torch.inf:
-            # No group returned in training, as when each booking has its own id. An earlier one
-            # of the same people then counts as it did there: as a group that overlaps fully.
-            groups = replace(groups, ids=np.full(len(groups), -1))
+        evidence, groups, parts = index.cached(Evidence), self._as_trained(groups), []
         for start in range(0, len(groups), _COUNTED):
             rows = np.arange(start, min(start + _COUNTED, len(groups)))
             some = groups if len(rows) == len(groups) else groups.take(rows)
@@ -133,7 +136,7 @@ class DagaPlus(DagaModel):
         return self._prior(index) + self.blend * table.bias
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
-        evidence = index.cached(Evidence)
+        evidence, groups = index.cached(Evidence), self._as_trained(groups)
         candidates, counts = evidence.count(index, groups, self.settings.related_items, raw=True)
         rows = dict(zip(candidates.items.tolist(), counts.numpy(), strict=True))
         about_group = range(NAMES.index("group_size"), NAMES.index("item_users"))
