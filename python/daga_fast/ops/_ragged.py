@@ -44,11 +44,15 @@ def list_entries(
     """The row and the place in `items` of every listed item, and each row's count."""
     if offsets is None:
         offsets = torch.arange(len(items) + 1, device=items.device)
-    sizes, starts = group_sizes(offsets, len(items)), offsets[:-1]
-    if rows is not None:
-        if ((rows < -1) | (rows >= len(sizes))).any():
+    if rows is None:
+        sizes, starts = group_sizes(offsets, len(items)), offsets[:-1]
+    else:  # like the kernels, this reads the selected lists alone
+        if ((rows < -1) | (rows >= len(offsets) - 1)).any():
             raise_fault(2)
-        sizes, starts = torch.cat([sizes, sizes.new_zeros(1)])[rows], offsets[rows]
+        starts, ends = offsets[rows.clamp(min=0)], offsets[rows + 1]
+        if offsets[0] != 0 or ((starts < 0) | (ends < starts) | (ends > len(items))).any():
+            raise_fault(1)
+        sizes = (ends - starts).long()
     row = torch.repeat_interleave(sizes)
     entry = torch.arange(len(row), device=row.device) + (starts - sizes.cumsum(0) + sizes)[row]
     if ((items[entry] < 0) | (items[entry] >= catalog)).any():
