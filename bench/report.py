@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench/results.jsonl"
 NEAR_FLOOR = 1.25  # the target where the floor alone takes over half of the best rival's time
+MEMORY_NOISE = 2.0  # MB, one huge page
 
 
 def read(path: Path) -> list[dict]:
@@ -37,6 +38,8 @@ def races(records: list[dict]) -> list[dict]:
         if ratio and "MISSED" not in verdict:
             near = floor and floor > rivals[0]["ms"] / 2 and ours["ms"] <= NEAR_FLOOR * floor
             verdict = "met" if ratio >= ours["target"] else "met (floor)" if near else "MISSED"
+            if ours["mb"] and rivals[0]["mb"] and ours["mb"] > rivals[0]["mb"] + MEMORY_NOISE:
+                verdict += "; more memory"
         found.append({**ours, "rivals": rivals, "floor": floor, "ratio": ratio, "verdict": verdict})
     return found
 

@@ -7,10 +7,11 @@ import torch
 from torch.nn import functional as F
 
 from daga_fast import FactorAttention, ops
-from daga_fast.ops import mlp
+from daga_fast.ops import dense, mlp
 
 from . import plain
 from .conftest import DEVICE
+from .dropout import Dropout
 from .workloads import backward_of, shapes
 
 FACTORS, HEADS = 8, 4
@@ -154,6 +155,23 @@ def test_discriminator(race, shape, contender):
     leaves = [shape.floats(count, FACTORS, width) for count in (layout.rows, layout.groups)]
     weight = shape.floats(FACTORS, width, width, scale=1 / width, dtype=torch.float32)
     race("discriminator_loss", str(shape), contender, backward_of(run, *leaves, weight))
+
+
+@contenders("eager", "compiled")
+@shapes()
+def test_dense(race, shape, contender):
+    """A predictor's first layer, for two rows of each group."""
+    single, vectors = partial(shape.floats, dtype=torch.float32), [(shape.width,)] * 3
+    leaves = single(shape.width, shape.width, scale=0.07), *(single(*size) for size in vectors)
+    function, drop = ops.dense_block if contender == "ours" else dense.reference, Dropout(0.2)
+
+    def run(x, weight, bias, *norm):
+        if contender == "ours":
+            return function(x, weight, bias, None, *norm, residual=True, dropout=0.2)
+        return drop(function(x, weight, bias, None, *norm, residual=True))
+
+    x = shape.floats(2 * shape.groups, shape.width)
+    race("dense_block", str(shape), contender, backward_of(variant(contender, run), x, *leaves))
 
 
 @contenders("eager", "compiled")
