@@ -36,10 +36,10 @@ def test_steps_equal_torchs_adam(target, use):
     fused, plain = CpuAdam(ours, 0.01), torch.optim.Adam(theirs, 0.01)
     for rows in (40, 600, 3, 41):
         fused.zero_grad(), plain.zero_grad()
-        fused.backward(loss_of(ours, rows, use))
+        fused.descend(loss_of(ours, rows, use))
         assert (ours[0].grad is None) == (use != "tied")
         loss_of(theirs, rows, use).backward()
-        fused.step(), plain.step()
+        plain.step()
     torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=0)
     torch.testing.assert_close(*(o.state_dict()["state"] for o in (fused, plain)))
 
@@ -56,6 +56,6 @@ def test_a_plain_backward_pass_moves_no_table():
 def test_state_of_another_shape_is_refused():
     parameters = tables()
     adam = CpuAdam(parameters, 0.01)
-    adam.backward(loss_of(parameters, 5, "once"))
+    adam.descend(loss_of(parameters, 5, "once"))
     with pytest.raises(InputError, match="does not fit"):
         CpuAdam(parameters[::-1], 0.01).load_state_dict(adam.state_dict())

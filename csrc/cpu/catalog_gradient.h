@@ -27,10 +27,12 @@ class BlockGradient {
         scaled_(words_ * c.padded()),
         pulls_(rows.size() * c.padded() / C::kPerWord),
         targets_(c.tiles(), [&](auto put) {
-          for (Index row = rows.begin; row < rows.end; ++row)
+          for (Index row = rows.begin; row < rows.end; ++row) {
+            targets.expect(row, rows.end);
             targets.each(row, [&](Index, Index item) {
               put(item / kTile, Target{int(item % kTile), int(row - rows.begin)});
             });
+          }
         }) {
     ByRow scales(rows, 0);
     Scratch word_rows(C::kPerWord * c.padded());

@@ -135,6 +135,7 @@ class BlockLoss {
   void read_targets(const ItemLists& targets, Index r, Scratch& sum) {
     constexpr Index kAhead = 8;
     const Index row = block_.rows.begin + r, width = c_.width;
+    targets.expect(row, c_.rows);
     const Range list = targets[row];
     float *to = sum.data(), bias = 0;
     sum.zero();

@@ -113,8 +113,11 @@ void mlp(const Call& call, const void* x, const float* w1, const float* b1, cons
     const Mlp<T> m{(const T*)x, w1, b1, w2, b2, rows, factors, mlps, in, hidden, out, shares};
     run_tasks(call, shares * factors, rows * mlps * (in + out) * hidden / 8, [&] {
       return [&, worker = MlpWorker<T>(m)](Index task) mutable {
-        const Index share = task % shares;
-        for (Index mlp = task / shares; mlp < mlps; mlp += factors) {
+        // Neighbouring factors share cache lines, so threads take them far apart.
+        const Index share = task % shares, turn = task / shares;
+        const Index apart = factors % call.threads ? 1 : call.threads;
+        const Index factor = turn % apart * (factors / apart) + turn / apart;
+        for (Index mlp = factor; mlp < mlps; mlp += factors) {
           Range own = share_of(rows, share, shares);
           // The first MLP of a factor still writes dx for its idle rows.
           for (; mlp < idle_mlps && own.begin < smaller(idle_rows, own.end); ++own.begin) {

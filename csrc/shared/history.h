@@ -28,6 +28,7 @@ struct Histories {
     const ItemLists lists = this->lists;  // copies, which no store can be taken to change
     const Dropout dropout = this->dropout;
     const Index seed = dropout.seed ? *dropout.seed : 0;
+    lists.expect(row, rows);
     const Range all = lists[row];
     const Index share = ceil_div(all.size(), parts), begin = all.begin + part * share;
     const Index end = smaller(begin + share, all.end), hide = hidden ? hidden[row] : -1;

@@ -73,6 +73,18 @@ struct ItemLists {
     return offsets ? checked_range(offsets, list, entries, fault) : Range{list, list + 1};
   }
 
+  // On a CPU, asks for the lists that follow `row`'s in a batch of `size`: they lie far apart.
+  DAGA_INLINE void expect([[maybe_unused]] Index row, [[maybe_unused]] Index size) const {
+#ifndef __CUDACC__
+    if (!rows || !offsets) return;
+    if (row + 4 < size && rows[row + 4] >= 0 && rows[row + 4] < count)
+      __builtin_prefetch(offsets + rows[row + 4]);
+    const Range next = row + 2 < size ? (*this)[row + 2] : Range{0, 0};
+    for (Index e = next.begin; e < smaller(next.end, next.begin + 256); e += 8)
+      __builtin_prefetch(items + e);
+#endif
+  }
+
   // -1 for an id outside the catalogue.
   DAGA_INLINE Index item(Index entry) const {
     const Index id = items[entry];

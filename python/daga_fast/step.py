@@ -34,12 +34,14 @@ class Step:
         for parameter in self.parameters:
             parameter.grad = None
         loss = self.loss(batch)
-        if isinstance(self.optimizers[0], CpuAdam) and not distributed.active():
-            self.optimizers[0].backward(loss)
+        waiting = self.optimizers
+        if isinstance(waiting[0], CpuAdam) and not distributed.active():
+            waiting[0].descend(loss)
+            waiting = waiting[1:]
         else:
             loss.backward()
             distributed.average_gradients(self.parameters)
-        for optimizer in self.optimizers:
+        for optimizer in waiting:
             optimizer.step()
         return loss.detach()
 

@@ -25,9 +25,8 @@ class CpuAdam(torch.optim.Optimizer):
         if not all(map(_dense_float, self._own)):
             raise ValueError("CpuAdam takes contiguous float32 parameters on the CPU")
 
-    def backward(self, loss: Tensor) -> None:
-        """`loss.backward()`, after which `step()` gives the usual result. A table that has already
-        taken its step is left with no gradient, so that `step()` passes over it."""
+    def descend(self, loss: Tensor) -> None:
+        """`loss.backward()` and `step()` in one. A table's gradient may never be stored."""
         with postponing(self._own) as postponed:
             loss.backward()
         uses = Counter(id(p) for one in postponed for p in one.parameters)
@@ -51,8 +50,12 @@ class CpuAdam(torch.optim.Optimizer):
             grads, stepped = compute(step, *riders), step.values is not None
             for p, grad in zip(parameters[stepped:], grads[stepped:], strict=False):
                 p.grad = grad if p.grad is None else grad.add_(p.grad)
+        self._step_the_rest()
 
     def step(self, closure: Any = None) -> Any:
+        self._step_the_rest()
+
+    def _step_the_rest(self) -> None:
         if moved := [p for p in self._own if p.grad is not None]:
             torch.autograd.graph.increment_version(moved)
             columns = [(self._step_of(p), p.grad.contiguous(), p.numel()) for p in moved]
