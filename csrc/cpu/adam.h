@@ -14,6 +14,8 @@ struct AdamStep {
   float rate, epsilon;            // with the bias corrections
 
   DAGA_INLINE void apply(Index at, Vec grad, Index n) const {
+    for (const float* stream : {values, mean, square})  // from the outer caches
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(stream + at) + 2048));
     const Vec old = load(mean + at, n), m = old + (grad - old) * 0.1f;
     const Vec v = load(square + at, n) * 0.999f + grad * grad * 0.001f;
     store(mean + at, m, n);

@@ -28,7 +28,7 @@ struct Catalog {
   Index rows, items, width;
 
   Index tiles() const { return ceil_div(items, kTile); }
-  Range items_of(Index tile) const { return tile_of(tile, items); }
+  Range items_of(Index tile) const { return tile_of(tile, kTile, items); }
   Index depth() const { return ceil_div(width, kPerWord); }
   Index padded() const { return round_up(width, kLanes); }
 };
@@ -94,12 +94,12 @@ class TileScorer {
   Left table_rows() const { return left_; }
   DAGA_INLINE float bias(Index i) const { return biases_[i]; }
 
-  void move_to(Index tile) {
-    range_ = c_.items_of(tile);
+  // Up to kTile items.
+  void move_to(Range items) {
+    range_ = items;
     const Index count = range_.size(), width = c_.width;
     const auto* from = c_.table + range_.begin * width;
-    if (tile + 1 < c_.tiles())
-      ahead.aim(3, from + count * width, c_.items_of(tile + 1).size() * width);
+    ahead.aim(3, from + count * width, smaller(count, c_.items - items.end) * width);
     if (c_.bias) convert(c_.bias + range_.begin, biases_, count);
     if (std::is_same_v<decltype(from), const typename C::Packed*> && width % C::kPerWord == 0 &&
         uintptr_t(from) % sizeof(float) == 0) {

@@ -26,11 +26,11 @@ class BlockGradient {
         scales_(words_),
         scaled_(words_ * c.padded()),
         pulls_(rows.size() * c.padded() / C::kPerWord),
-        targets_(c.tiles(), [&](auto put) {
+        targets_(ceil_div(c.items, kGradientTile), [&](auto put) {
           for (Index row = rows.begin; row < rows.end; ++row) {
             targets.expect(row, rows.end);
             targets.each(row, [&](Index, Index item) {
-              put(item / kTile, Target{int(item % kTile), int(row - rows.begin)});
+              put(item / kGradientTile, Target{int(item % kGradientTile), int(row - rows.begin)});
             });
           }
         }) {
@@ -55,11 +55,12 @@ class BlockGradient {
 
   void run(const Call& call, const TableSink& sink, float* dbias,
            const HistoryGradient* rider) const {
-    run_tasks(call, c_.tiles(), larger(rows_.size(), kLanes) * c_.items, [&] {
-      return [&, worker = Worker(*this)](Index tile) mutable {
-        worker.tile(tile, sink, dbias, rider);
-      };
-    });
+    run_tasks(call, ceil_div(c_.items, kGradientTile), larger(rows_.size(), kLanes) * c_.items,
+              [&] {
+                return [&, worker = Worker(*this)](Index tile) mutable {
+                  worker.tile(tile, sink, dbias, rider);
+                };
+              });
   }
 
  private:
@@ -74,20 +75,20 @@ class BlockGradient {
     const BlockGradient& g;
     const C c = g.c_;
     TileScorer<C> scorer{c};
-    Scratch exps{g.saved_.exps ? 0 : kTile * g.words_};
-    Scratch sums{kTile * c.padded()};
+    Scratch exps{g.saved_.exps ? 0 : kGradientTile * g.words_};
+    Scratch sums{kGradientTile * c.padded()};
     ByRow unused{g.rows_, 0};
 
     explicit Worker(const BlockGradient& g) : g(g) {}
 
-    const float* exps_of(Index tile) {
+    const float* exps_of(Range items) {
       if (g.saved_.exps) {
-        const float* found = g.saved_.exps_at(c, g.rows_.begin).data + tile * kTile * g.words_;
-        if (tile + 1 < c.tiles())
-          scorer.ahead.aim(3, found + kTile * g.words_, c.items_of(tile + 1).size() * g.words_);
+        const float* found = g.saved_.exps_at(c, g.rows_.begin).data + items.begin * g.words_;
+        scorer.ahead.aim(3, found + items.size() * g.words_,
+                         smaller(items.size(), c.items - items.end) * g.words_);
         return found;
       }
-      scorer.move_to(tile);
+      scorer.move_to(items);
       for (Index p = 0; p < g.block_.panels(); ++p)
         exponentiate(
             scorer, g.block_, p, g.shifts_.data(), unused.data(), unused.data(),
@@ -97,11 +98,11 @@ class BlockGradient {
     }
 
     void tile(Index tile, const TableSink& sink, float* dbias, const HistoryGradient* rider) {
-      const Range items = c.items_of(tile);
+      const Range items = tile_of(tile, kGradientTile, c.items);
       const Index words = g.words_, padded = c.padded();
       sink.expect(items, scorer.ahead, 0);
       if (rider) rider->sink.expect(items, scorer.ahead, 4);
-      const float *exps = exps_of(tile), *scales = g.scales_.data();
+      const float *exps = exps_of(items), *scales = g.scales_.data();
       constexpr Index kDepth = 128;  // so that a strip of the right operand stays in L1
       for (Index k = 0, depth = ceil_div(g.rows_.size(), C::kPerWord); k < depth; k += kDepth)
         product<C::kPairs>({sums.data(), padded}, {exps + k, words, 1},

@@ -189,7 +189,7 @@ class BlockLoss {
       loss.peaks_[slab] = ByRow(block.rows, -FLT_MAX), loss.totals_[slab] = ByRow(block.rows, 0);
       const Range tiles = loss.slabs_[slab];
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-        scorer.move_to(tile);
+        scorer.move_to(c.items_of(tile));
         const Left table = scorer.table_rows();
         if (loss.slopes_)
           pack_summed_rows<C::kPairs>((const typename C::Packed*)table.data,

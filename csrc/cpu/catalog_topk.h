@@ -83,7 +83,7 @@ class Shortlists {
     TileScorer<C> scorer(c);
     const EarlyBounds bounds(block.rows.size(), k_);
     for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-      scorer.move_to(tile);
+      scorer.move_to(c.items_of(tile));
       for (Index p = 0; p < block.panels(); ++p) {
         scorer.multiply(block, p);
         boosts.visit(tile * block.panels() + p,

@@ -53,22 +53,22 @@ class HistoryGradient {
         job.histories.visit(row, 0, 1, {0, items}, [&](const Index* found, int count) {
           for (int i = 0; i < count; ++i) kept[size++] = {uint32_t(found[i]), uint32_t(row)};
         });
-      parts_[part] = Buckets<Entry>(ceil_div(items, kTile), [&](auto put) {
-        for (Index e = 0; e < size; ++e) put(kept[e].item / kTile, kept[e]);
+      parts_[part] = Buckets<Entry>(ceil_div(items, kGradientTile), [&](auto put) {
+        for (Index e = 0; e < size; ++e) put(kept[e].item / kGradientTile, kept[e]);
       });
     });
   }
 
-  // `sums` is scratch for kTile padded rows.
+  // `sums` is scratch for kGradientTile padded rows.
   void tile(Index tile, float* sums) const {
     const Index width = sink.width, padded = round_up(width, kLanes);
-    std::fill_n(sums, kTile * padded, 0.f);
+    std::fill_n(sums, kGradientTile * padded, 0.f);
     for (const auto& part : parts_)
       part.visit(tile, [&](Entry entry) {
-        add_row(sums + entry.item % kTile * padded, job_.grad + entry.row * width, width,
+        add_row(sums + entry.item % kGradientTile * padded, job_.grad + entry.row * width, width,
                 job_.scales[entry.row]);
       });
-    sink.take(tile_of(tile, job_.histories.lists.catalog), sums);
+    sink.take(tile_of(tile, kGradientTile, job_.histories.lists.catalog), sums);
   }
 
  private:
@@ -82,8 +82,8 @@ class HistoryGradient {
 void history_gradient(const Call& call, HistoryJob job) {
   const HistoryGradient gradient(call, job);
   const Index items = job.histories.lists.catalog, width = job.histories.width;
-  run_tasks(call, ceil_div(items, kTile), items * width, [&] {
-    return [&, sums = Scratch(kTile * round_up(width, kLanes))](Index tile) {
+  run_tasks(call, ceil_div(items, kGradientTile), items * width, [&] {
+    return [&, sums = Scratch(kGradientTile * round_up(width, kLanes))](Index tile) {
       gradient.tile(tile, sums.data());
     };
   });
