@@ -79,7 +79,7 @@ def markdown(found: list[dict]) -> str:
             _ms(race["ms"]),
             rival.get("contender", ""),
             _ms(rival.get("ms")),
-            f"{race['ratio']:.1f}x" if rival else "",
+            f"{race['ratio']:.3g}x" if rival else "",
             _ms(race["floor"]),
             ""
             if None in (race["mb"], rival.get("mb"))
@@ -100,7 +100,7 @@ def plot(found: list[dict], path: Path) -> None:
     bars = axes.barh(names, [race["ratio"] for race in found])
     axes.bar_label(
         bars,
-        [f"{race['ratio']:.1f}x  {race['rivals'][0]['contender']}" for race in found],
+        [f"{race['ratio']:.3g}x  {race['rivals'][0]['contender']}" for race in found],
         padding=3,
     )
     axes.axvline(1, color="black", linewidth=0.8)

@@ -101,9 +101,9 @@ def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.
 
 def adam(parameters: Iterable[nn.Parameter], rate: float) -> torch.optim.Optimizer:
     parameters = list(parameters)
-    if parameters[0].is_cpu:
+    if all(p.is_cpu and p.dtype == torch.float32 for p in parameters):
         return CpuAdam(parameters, rate)
-    return torch.optim.Adam(parameters, rate, fused=True, capturable=True)
+    return torch.optim.Adam(parameters, rate, fused=True, capturable=parameters[0].is_cuda)
 
 
 def grown(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:
