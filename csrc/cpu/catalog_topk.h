@@ -122,8 +122,8 @@ class Shortlists {
 
   void write(Index row, float* scores, Index* items) {
     uint64_t* keys = &keys_[row * room_];
-    const Index found = smaller(sizes_[row], k_);
-    if (sizes_[row] > k_) keep_largest(keys, sizes_[row], k_);
+    tighten(row);
+    const Index found = sizes_[row];
     std::sort(keys, keys + found, std::greater<>());
     for (Index i = 0; i < k_; ++i) {
       scores[i] = i < found ? RankKey::score(keys[i]) : -INFINITY;
@@ -131,16 +131,23 @@ class Shortlists {
     }
   }
 
- private:
   DAGA_INLINE void offer(Index row, uint64_t key) {
+    keys_[row * room_ + sizes_[row]++] = key;
+    if (sizes_[row] == room_) tighten(row);
+  }
+
+  // Keeps the k best, and raises the floor to the last of them.
+  DAGA_INLINE void tighten(Index row) {
+    if (sizes_[row] < k_) return;
     uint64_t* keys = &keys_[row * room_];
-    keys[sizes_[row]++] = key;
-    if (sizes_[row] < room_) return;
-    keep_largest(keys, room_, k_);
+    keep_largest(keys, sizes_[row], k_);
     sizes_[row] = k_;
     floors_[row] = std::max(floors_[row], RankKey::score(keys[k_ - 1]));
   }
 
+  float floor(Index row) const { return floors_[row]; }
+
+ private:
   Index k_, room_;
   std::vector<uint64_t> keys_;
   std::vector<Index> sizes_;

@@ -7,6 +7,7 @@
 #include "cpu/discriminator.h"
 #include "cpu/history.h"
 #include "cpu/mlp.h"
+#include "cpu/pruned_topk.h"
 
 #include "shared/attention_entry.h"
 #include "shared/bind.h"
@@ -39,6 +40,7 @@ PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND(module, catalog_loss);
   DAGA_BIND(module, catalog_gradient);
   DAGA_BIND(module, catalog_topk);
+  DAGA_BIND(module, pruned_topk);
   module.def("instruction_sets", instruction_sets);
   module.attr("LANES") = daga::kLanes;
   module.attr("HAS_PAIRS") = daga::kHasPairs;

@@ -131,6 +131,36 @@ def test_topk_with_boosts(target):
     torch.testing.assert_close(got, topk.reference(*args, boosts=boosts), check_device=False)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_pruning_changes_no_result(target, seed):
+    if target.name == "gpu-on-host":
+        pytest.skip("too large for the interpreter")
+    torch.manual_seed(seed)
+    items, k = (3001, 40)[seed % 4 == 3], (1, 10, 60)[seed % 3]
+    x, weight, bias = ((t * 2).round() for t in operands(12, items, 11))
+    x *= torch.tensor([0, 1, 8]).repeat(4)[:, None]  # from all skipped to none
+    bias[::7] = -torch.inf
+    offsets = torch.tensor([0, 200, 200, 200, 0, 0, 0, 5, 5, 5, 90, 90, 90]).cumsum(0)
+    listed = torch.randint(items, (int(offsets[-1]),))  # with repeats
+    boosts = torch.randint(-20, 60, listed.shape).float()
+    boosts[::9] = -torch.inf
+    args = [x, weight, bias, k, listed, offsets]
+    got = topk.pruned_topk(*(moved(a, target.device) for a in [*args, boosts, weight.norm(dim=1)]))
+    want = topk.reference(*args, boosts=boosts)
+    torch.testing.assert_close(got, want, check_device=False, atol=0, rtol=0)
+
+
+def test_pruning_skips_what_cannot_win_but_never_a_nan(target):
+    if target.name in ("cuda", "gpu-on-host"):
+        pytest.skip("only the CPU prunes")
+    x, weight, bias = operands(1, 1000, 8)
+    lists = torch.tensor([5, 9]), torch.tensor([0, 2]), torch.tensor([100.0, 200.0])
+    norms = weight.norm(dim=1)
+    weight[500] = torch.nan  # an error if it were read
+    assert topk.pruned_topk(x, weight, bias, 2, *lists, norms)[1].tolist() == [[9, 5]]
+    assert_faults("NaN", lambda: topk.pruned_topk(x, weight, bias, 2, *lists, weight.norm(dim=1)))
+
+
 def test_topk_of_rising_scores(target):
     weight = torch.arange(3000.0, device=target.device)[:, None]
     assert catalog_topk(weight[1:2], weight, None, 3)[1].tolist() == [[2999, 2998, 2997]]

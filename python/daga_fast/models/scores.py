@@ -11,6 +11,7 @@ from torch import Tensor
 from ..data import Lists
 from ..ops import catalog_topk
 from ..ops._native import raise_fault
+from ..ops.topk import pruned_topk
 
 DENSE_SCORES = 1 << 23  # at a time
 
@@ -33,10 +34,12 @@ class LinearScores:
     table: Tensor
     bias: Tensor
     boosts: Lists | None = None
+    norms: Tensor | None = None  # of the table's rows, where boosts outweigh the products
 
     @classmethod
     def of_bias(cls, groups: int, bias: Tensor, boosts: Lists | None = None) -> "LinearScores":
-        return cls(bias.new_zeros(groups, 1), bias.new_zeros(len(bias), 1), bias, boosts)
+        zeros = bias.new_zeros(len(bias))
+        return cls(bias.new_zeros(groups, 1), zeros[:, None], bias, boosts, zeros)
 
     def dense(self, rows: slice) -> Tensor:
         scores = torch.addmm(self.bias, self.x[rows], self.table.T)
@@ -54,7 +57,10 @@ class LinearScores:
         if lists is None:
             return catalog_topk(self.x, self.table, bias, k)
         boosts = torch.from_numpy(lists.values).to(bias.device)
-        return catalog_topk(self.x, self.table, bias, k, *lists.on(bias.device), boosts=boosts)
+        arguments = self.x, self.table, bias, k, *lists.on(bias.device)
+        if self.norms is None:
+            return catalog_topk(*arguments, boosts=boosts)
+        return pruned_topk(*arguments, boosts, self.norms)
 
 
 @dataclass

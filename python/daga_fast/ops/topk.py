@@ -54,6 +54,37 @@ def catalog_topk(
     return _op(x, weight, bias, exclude, offsets, rows, boosts, k)
 
 
+def pruned_topk(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    k: int,
+    listed: Tensor,
+    offsets: Tensor,
+    boosts: Tensor,
+    norms: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """`catalog_topk` with boosts and without a gradient, given the `norms` of the weight's rows.
+
+    The CPU's kernel skips every item that |x| * norm cannot lift into the top k, which is nearly
+    all of them where the boosts outweigh the products. Other rows get the full scan.
+    """
+    if backend(x).gpu or any(t.dtype != torch.float32 for t in (x, weight, bias, boosts, norms)):
+        return catalog_topk(x, weight, bias, k, listed, offsets, boosts=boosts)
+    scores, items = _outputs(x, k)
+    done = x.new_empty(len(x), dtype=torch.bool)
+    floats = [t.contiguous() for t in (x, weight, bias, norms)]
+    lists = kernel_lists(listed, offsets, None, len(weight))
+    arguments = *floats, *x.shape, lists, boosts.contiguous(), k
+    backend(x).launch("pruned_topk", x, *arguments, scores, items, done)
+    if not done.all():
+        rows = done.logical_not().nonzero()[:, 0]
+        scores[rows], items[rows] = _forward(
+            x[rows], weight, bias, listed, offsets, rows, boosts, k
+        )
+    return scores, items
+
+
 def reference(
     x: Tensor,
     weight: Tensor,
