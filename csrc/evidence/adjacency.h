@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/backend.h"
 #include "evidence/tally.h"
 #include "shared/ragged.h"
 
@@ -17,6 +18,11 @@ struct Adjacency {
 
   Range operator[](Index i) const {
     return i < 0 ? Range{0, 0} : Range{offsets[i], offsets[i + 1]};
+  }
+  // Lists lie far apart, and are too short for the hardware to see them coming.
+  void expect(Index i) const {
+    const Range list = (*this)[i];
+    prefetch(ids + list.begin, smaller(list.size(), 128));
   }
   void add_to(Tally& tally, Index i, float amount) const {
     const Range list = (*this)[i];

@@ -11,7 +11,7 @@ namespace daga {
 
 class Cooccurrence {
  public:
-  using Sums = std::array<float, 8>;
+  struct alignas(32) Sums : std::array<float, 8> {};
   struct Neighbour {
     Index owner;
     float weight, sharp;  // similarity and its sixth power, each as a share of all
@@ -31,6 +31,7 @@ class Cooccurrence {
   const std::vector<Neighbour>& nearest(const Adjacency& owners_of, const Adjacency& items_of,
                                         const Index* skip, Index skips, Index budget) {
     owners_.reset(items_of.count);
+    for (const uint64_t key : profile) owners_of.expect(RankKey::item(key));
     for (const uint64_t key : profile) {
       const Index item = RankKey::item(key);
       owners_of.add_to(owners_, item,
@@ -49,21 +50,24 @@ class Cooccurrence {
       const float weight = RankKey::score(key) / RankKey::score(best[0]), square = weight * weight;
       found_.push_back({RankKey::item(key), weight, square * square * square});
       total += weight, sharp_total += found_.back().sharp;
+      items_of.expect(RankKey::item(key));
       budget -= items_of[RankKey::item(key)].size();
     }
     for (Neighbour& n : found_) n.weight /= total, n.sharp /= sharp_total;
     return found_;
   }
 
-  void spread(const Adjacency& lists, Index owner, const Sums amounts) {
+  void spread(const Adjacency& lists, Index owner, const Sums& amounts) {
     const Range list = lists[owner];
     reached.add(lists.ids + list.begin, list.size(), amounts[0] + amounts[2] + amounts[3]);
     const Index* ids = lists.ids;
     Sums* sums = sums_.data();
+    typedef float Half __attribute__((vector_size(16)));
+    const Half* halves = reinterpret_cast<const Half*>(&amounts);
+    const Half low = halves[0], high = halves[1];
     for (Index e = list.begin; e < list.end; ++e) {
-      Sums next = sums[ids[e]];
-      for (int i = 0; i < 8; ++i) next[i] += amounts[i];
-      sums[ids[e]] = next;
+      Half* to = reinterpret_cast<Half*>(sums + ids[e]);
+      to[0] += low, to[1] += high;
     }
   }
 

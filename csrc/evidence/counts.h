@@ -93,7 +93,7 @@ class Counter {
     if (slots_[item] < 0) {
       slots_[item] = int32_t(items.size());
       items.push_back(item);
-      counts.emplace_back();
+      counts.push_back(blank_);
     }
     return counts[slots_[item]];
   }
@@ -136,7 +136,9 @@ class Counter {
     auto jaccard = [&](Index g, float shared) {
       return g == query.group ? 0 : shared / (query.size + graph.members[g].size() - shared);
     };
-    for (const uint64_t key : groups_.best(kOverlapping, jaccard)) {
+    const auto& overlapping = groups_.best(kOverlapping, jaccard);
+    for (const uint64_t key : overlapping) graph.visits.expect(RankKey::item(key));
+    for (const uint64_t key : overlapping) {
       const Index g = RankKey::item(key);
       const float overlap = RankKey::score(key), weight = overlap * overlap, shared = groups_[g];
       const float focus = weight / graph.visits[g].size(),
@@ -171,15 +173,15 @@ class Counter {
     const Index own = co.profile.size(), budget = own ? 400 + 128 * own : 0;
     for (const auto& [g, weight, sharp] :
          co.nearest(graph.item_groups, graph.visits, &query.group, 1, budget))
-      co.spread(graph.visits, g, {weight, sharp, 0, 0, 0, weight / graph.visits[g].size()});
+      co.spread(graph.visits, g, {{weight, sharp, 0, 0, 0, weight / graph.visits[g].size()}});
     co.regress(graph.visits, regressed_own - groups_like_own);
     for (const auto& [user, weight, sharp] :
          co.nearest(graph.item_users, graph.histories, query.users, query.size, budget / 4))
-      co.spread(graph.histories, user, {0, 0, weight});
+      co.spread(graph.histories, user, {{0, 0, weight}});
     choose_profile(first, focused_members, kMembersProfile);
     for (const auto& [user, weight, sharp] :
          co.nearest(graph.item_users, graph.histories, query.users, query.size, kBudget + 16 * own))
-      co.spread(graph.histories, user, {0, 0, 0, weight, sharp});
+      co.spread(graph.histories, user, {{0, 0, 0, weight, sharp}});
 
     auto unlisted = [&](Index item, float weight) { return slots_[item] < 0 ? weight : 0; };
     for (const uint64_t key : co.reached.best(extra + 4 * own, unlisted))
@@ -189,7 +191,7 @@ class Counter {
   }
 
   std::vector<int32_t> slots_;  // each item's place in `items`, or -1
-  Counts totals_;
+  Counts totals_, blank_{};     // copying zeros is quicker than the compiler's way to write them
   Tally groups_;
   Cooccurrence cooccurrence_;
 };
