@@ -192,23 +192,15 @@ DAGA_INLINE Vec sums(Vec (&x)[N]) {
   }
 }
 
-// Splits exp(x) into power * (1 + returned), with power = 2^round(x / ln 2), for |x| <= 87.
-template <class V, class U>
-DAGA_INLINE V split_exp(V x, V& power) {
-  const float round = 12582912.f + 127;  // 1.5 * 2^23 rounds the sum; 127 is the exponent's bias
-  const V shifted = x * 1.44269504f + round, n = shifted - round;
-  power = bit_cast<V>(bit_cast<U>(shifted) << 23);
-  const V r = x - n * 0.693145752f - n * 1.42860677e-6f;  // ln 2 in two parts
-  const V tail = (((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
-  return tail * (r * r) + r;
-}
-
 // For x <= 87, which is all that a shifted softmax needs. NaN stays NaN.
 template <class V, class U>
 DAGA_INLINE V bounded_exp(V x) {
-  V power;
-  const V rest = split_exp<V, U>(x, power);
-  return x < -87.f ? V{} : rest * power + power;
+  const float round = 12582912.f + 127;  // 1.5 * 2^23 rounds the sum; 127 is the exponent's bias
+  const V shifted = x * 1.44269504f + round, n = shifted - round;
+  const V power = bit_cast<V>(bit_cast<U>(shifted) << 23);
+  const V r = x - n * 0.693145752f - n * 1.42860677e-6f;  // ln 2 in two parts
+  const V tail = (((r * (1.f / 720) + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
+  return x < -87.f ? V{} : (tail * (r * r) + r) * power + power;
 }
 DAGA_INLINE Vec exp_of(Vec x) { return bounded_exp<Vec, Bits>(x); }
 DAGA_INLINE float exp_of(float x) { return bounded_exp<float, uint32_t>(x); }
@@ -225,23 +217,37 @@ DAGA_INLINE Vec rough_exp(Vec x) {
 #endif
 }
 
-// By way of expm1, which keeps the relative error small near zero.
+// Both keep NaN.
+DAGA_INLINE Vec at_most(Vec x, float limit) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(0xffff, splat(limit), x);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(splat(limit), x);
+#else
+  return limit < x ? splat(limit) : x;
+#endif
+}
+DAGA_INLINE Vec within(Vec x, float limit) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xffff, splat(-limit), at_most(x, limit));
+#elif defined(__AVX2__)
+  return _mm256_max_ps(splat(-limit), at_most(x, limit));
+#else
+  return -limit > x ? splat(-limit) : at_most(x, limit);
+#endif
+}
+
+// A rational function fitted up to 9, where tanh rounds to 1. Its relative error is under 4e-7.
 DAGA_INLINE Vec tanh_of(Vec x) {
-  x = x > 10.f ? splat(10) : x;
-  x = x < -10.f ? splat(-10) : x;
-  Vec power;
-  const Vec rest = split_exp<Vec, Bits>(x + x, power), expm1 = rest * power + (power - 1.f);
-  return expm1 / (expm1 + 2.f);
+  const Vec s = at_most(x * x, 81);
+  const Vec above = ((s * 1.34198261e-8f + 2.06612658e-5f) * s + 3.49899614e-3f) * s + 0.133839801f;
+  const Vec below = ((s * 7.80473101e-7f + 3.29103874e-4f) * s + 2.58902069e-2f) * s + 0.46717301f;
+  return within((above * s + 1.f) * x / (below * s + 1.f), 1);
 }
 
 // Within 4e-4, for results that are rounded to bfloat16: a fitted rational function.
 DAGA_INLINE Vec rough_tanh(Vec x) {
-#ifdef __AVX512F__
-  x = _mm512_maskz_max_ps(0xffff, splat(-4.4f), _mm512_maskz_min_ps(0xffff, splat(4.4f), x));
-#else
-  x = 4.4f < x ? splat(4.4f) : x;
-  x = -4.4f > x ? splat(-4.4f) : x;
-#endif
+  x = within(x, 4.4f);
   const Vec s = x * x, above = ((s * 7.3609e-4f + 0.10444625f) * s + 1.f) * x;
   const Vec below = (s * 0.01345192f + 0.43766281f) * s + 1.f;
 #ifdef __AVX512F__
