@@ -207,7 +207,7 @@ class Recommender:
         scores, items = scores[items >= 0], items[items >= 0]
         columns = {"item": data.items.names[items], "score": scores.astype(float)}
         if (names := index.cached(titles)) is not None:
-            columns["title"] = names[items]
+            columns["title"] = names.take(items).to_numpy(zero_copy_only=False)
         attrs: dict[str, Any] = {"unknown_members": found.unknown.get(0, [])}
         _warn("members", attrs["unknown_members"])
         _warn("items", found.unknown_items + unknown_items)
@@ -267,7 +267,7 @@ class Recommender:
                     [name for name, _ in chunk], *best, data.items.array, notes
                 )
                 if (names := index.cached(titles)) is not None:
-                    rows = rows.add_column(3, "title", pa.array(names, pa.string()).take(items))
+                    rows = rows.add_column(3, "title", names.take(items))
                 counts["groups"] += len(chunk)
                 counts["failed"] += len(found.errors)
                 counts["with_unknown_members"] += len(found.unknown)

@@ -49,10 +49,10 @@ def _items_table(index: Index) -> Table:
     return Table("the items table", cells, {}, lambda row: f"item {data.items.names[row]!r}")
 
 
-def titles(index: Index) -> np.ndarray | None:
+def titles(index: Index) -> pa.Array | None:
     columns = index.data.item_columns
     cells = columns.get("title") or columns.get("name")
-    return None if cells is None else np.array(cells, object)
+    return None if cells is None else pa.array(cells, pa.string())
 
 
 @torch.no_grad()
