@@ -101,7 +101,7 @@ class Linear {
 
   // Without the bias.
   void forward(const WordRows<kPairs>& x, const FloatRows& y, Index rows) const {
-    product<kPairs>({y[0], y.step}, x.along_rows(), {forward_.data(), padded(out_)}, rows, out_,
+    product<kPairs>({y[0], y.step}, x.along_rows(), {forward_.data(), apart(out_)}, rows, out_,
                     words(in_), false, ahead);
   }
 
@@ -113,7 +113,7 @@ class Linear {
                     ahead);
     const float one = words_of<kPairs>([](int) { return splat(1); })[0];
     product<kPairs>({dbias_.data(), 0}, {&one, 0, 0}, grads, 1, out_, words(rows), true);
-    product<kPairs>({dx[0], dx.step}, dy.along_rows(), {backward_.data(), padded(in_)}, rows, in_,
+    product<kPairs>({dx[0], dx.step}, dy.along_rows(), {backward_.data(), apart(in_)}, rows, in_,
                     words(out_), false, ahead);
   }
 
@@ -126,17 +126,19 @@ class Linear {
  private:
   static Index words(Index n) { return ceil_div(n, 1 + kPairs); }
   static Index padded(Index n) { return round_up(n, kLanes); }
+  // An odd number of cache lines, or a strip of a wide matrix would crowd into a few cache sets.
+  static Index apart(Index n) { return n < 64 ? padded(n) : round_up(n, 16) | 16; }
   Index height() const { return kLayout == kInByOut ? in_ : out_; }
   Index length() const { return kLayout == kInByOut ? out_ : in_; }
 
   // The right operand [summed, kept] of a product, from weights stored so or transposed.
   template <bool kStoredSo>
   static void pack(const float* weight, Index summed, Index kept, Scratch& to) {
-    to.reserve(padded_words<kPairs>(summed) * padded(kept));
+    to.reserve(padded_words<kPairs>(summed) * apart(kept));
     if (kStoredSo)
-      pack_summed_rows<kPairs>(weight, kept, summed, kept, to.data(), padded(kept));
+      pack_summed_rows<kPairs>(weight, kept, summed, kept, to.data(), apart(kept));
     else
-      pack_columns<kPairs>(weight, kept, summed, to.data(), padded(kept));
+      pack_columns<kPairs>(weight, kept, summed, to.data(), apart(kept));
   }
 
   const Index in_, out_;

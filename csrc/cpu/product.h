@@ -101,7 +101,8 @@ __attribute__((noinline)) void product_strip(Result c, Left a, Right b, Index ro
     DAGA_UNROLL
     for (int v = 0; v < kVectors; ++v) to[v] = accumulate ? to[v] + sums[v] : sums[v];
   };
-  constexpr int kRows = kLanes == 16 && kVectors < 4 ? 8 : 6;  // as the registers allow
+  // As many as the registers allow.
+  constexpr int kRows = kVectors > kTileVectors ? 4 : kVectors < kTileVectors ? 8 : 6;
   for (; rows > 4; rows -= kRows, a.data += kRows * a.row, c.data += kRows * c.row)
     product_tile<kPairs, kRows, kVectors>(a, b, rows, depth, ahead, finish);
   if (rows > 2)
@@ -116,6 +117,8 @@ template <bool kPairs = false, int kVectors = kTileVectors>
 void product(Result c, Left a, Right b, Index rows, Index columns, Index depth,
              bool accumulate = false, Lookahead* ahead = nullptr) {
   for (; columns > (kVectors - 1) * kLanes; columns -= kVectors * kLanes) {
+    if (kVectors == 2 && ceil_div(columns, kLanes) == 3)  // 3 is quicker than 2 + 1
+      return product_strip<kPairs, 3>(c, a, b, rows, depth, accumulate, ahead);
     if (kVectors == 4 && ceil_div(columns, kLanes) == 6) break;  // 3 + 3 is quicker than 4 + 2
     product_strip<kPairs, kVectors>(c, a, b, rows, depth, accumulate, ahead);
     c.data += kVectors * kLanes;
