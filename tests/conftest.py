@@ -72,11 +72,23 @@ def cuda_on_host(request):
     return module
 
 
+def mend_interpreter(monkeypatch):
+    """Triton 3.6 reads a loop's bound as int() of a 1-D array, which new NumPy refuses."""
+    from triton.runtime import interpreter
+
+    def patch(tensor, scope, original=interpreter._patch_lang_tensor):
+        original(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch)
+
+
 @pytest.fixture(params=[*_native.Cpu.instruction_sets(), GPU])
 def target(request, monkeypatch):
     name = request.param
     if name == "gpu-on-host":
-        pytest.importorskip("triton")
+        if pytest.importorskip("triton").__version__.startswith("3.6."):
+            mend_interpreter(monkeypatch)
         kernels = GpuOnHost(request.getfixturevalue("cuda_on_host"))
         monkeypatch.setitem(_native.BACKENDS, "cpu", kernels)
     elif name != "cuda":
