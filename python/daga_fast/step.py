@@ -30,6 +30,13 @@ class Step:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._batch = self._result = torch.empty(0)
 
+    def scale_rates(self, share: float) -> None:
+        """Sets each learning rate to this share of its first value."""
+        for optimizer in self.optimizers:
+            rate = optimizer.defaults["lr"] * share
+            for group in optimizer.param_groups:
+                group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
+
     def _run(self, batch: Any) -> Tensor:
         for parameter in self.parameters:
             parameter.grad = None

@@ -94,9 +94,7 @@ class Trainer:
         torch.manual_seed(int(rng.integers(1 << 62)) + distributed.rank())
         batches = distributed.shard(phase.batches(rng))[::-1]
         if phase.anneal:
-            for optimizer in step.optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = optimizer.defaults["lr"] * (1 - state.epoch / phase.epochs)
+            step.scale_rates(1 - state.epoch / phase.epochs)
         self.model.train()
         total, steps = torch.zeros((), device=self.model.device), max(len(batches), 1)
         while batches:  # popped, so that what a batch holds is freed

@@ -103,7 +103,10 @@ def adam(parameters: Iterable[nn.Parameter], rate: float) -> torch.optim.Optimiz
     parameters = list(parameters)
     if all(p.is_cpu and p.dtype == torch.float32 for p in parameters):
         return CpuAdam(parameters, rate)
-    return torch.optim.Adam(parameters, rate, fused=True, capturable=parameters[0].is_cuda)
+    optimizer = torch.optim.Adam(parameters, rate, fused=True, capturable=parameters[0].is_cuda)
+    # A CUDA graph would keep a number as it was captured, but reads a tensor anew.
+    optimizer.param_groups[0]["lr"] = parameters[0].new_tensor(rate, dtype=torch.float32)
+    return optimizer
 
 
 def grown(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:

@@ -30,9 +30,10 @@ class DagaSettings:
     mi_weight: float = 1.0
     batch_size: int = 256
     learning_rate: float = 2e-3
-    pretrain_epochs: int = 30
+    anneal: bool = True
+    pretrain_epochs: int = 20
     finetune_epochs: int = 0
-    epochs: int = 30
+    epochs: int = 8
     patience: int = 3
     max_steps: int = 0
     precision: str = "auto"
@@ -58,6 +59,7 @@ PAPER: dict[str, Any] = {
     "shared_items": False,
     "dropout": 0.0,
     "learning_rate": 5e-3,
+    "anneal": False,
     "pretrain_epochs": 100,
     "finetune_epochs": 100,
     "epochs": 100,

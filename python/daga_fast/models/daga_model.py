@@ -66,6 +66,7 @@ class DagaModel(Model):
                 validate=lambda: job.validate(_NetworkAlone(self)),
                 patience=s.patience,
                 start=self.network.copy_user_predictor,
+                anneal=s.anneal,
             ),
         ]
 

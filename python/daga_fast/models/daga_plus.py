@@ -29,7 +29,6 @@ _SEEN = [NAMES.index("members_with_item"), NAMES.index("own_visits")]
 
 @dataclass(frozen=True)
 class DagaPlusSettings(DagaSettings):
-    pretrain_epochs: int = 20
     evidence_steps: int = 1600
     evidence_rate: float = 0.02
     related_items: int = 128
