@@ -3,7 +3,7 @@
     python -m bench.accuracy [STUDY ...] [--device cuda]
 
 runs the studies (all by default), keeps their results in bench/accuracy.json and rewrites the
-tables. The whole takes about 40 minutes on two CPU cores.
+tables. The whole takes about an hour on two CPU cores.
 """
 
 import argparse
