@@ -29,6 +29,9 @@ Buckets<Boost> boosts_of(const C& c, const RowBlock& block, const ItemLists& lis
           }};
 }
 
+// A floor for `lanes_not_below` that lets ties with x pass.
+DAGA_INLINE Vec just_below(Vec x) { return x - maximum(x, -x) * 1e-6f - 1e-30f; }
+
 // A lower bound of each row's k-th best score, kept without leaving the lanes: the k-th best of the
 // maxima of runs of items. It spares most of the collecting in a scan's first tiles.
 class EarlyBounds {
@@ -56,7 +59,7 @@ class EarlyBounds {
       }
       best[0] = top > best[0] ? top : best[0];
     }
-    const Vec bound = best[k - 1], below = bound - maximum(bound, -bound) * 1e-6f - 1e-30f;
+    const Vec below = just_below(best[k - 1]);
     return below > floor ? below : floor;
   }
 

@@ -96,7 +96,7 @@ class PrunedSearch {
       for (Index first = range.begin; first < range.end; first += kLanes) {
         const Index n = smaller(kLanes, range.end - first);
         const Vec bounds = reach_ * load(c_.norms + first, n) + load(c_.bias + first, n);
-        unsigned lanes = lanes_not_below(bounds, splat(floor_ - std::abs(floor_) * 1e-6f - 1e-30f));
+        unsigned lanes = lanes_not_below(bounds, just_below(splat(floor_)));
         for (lanes &= (1u << n) - 1; lanes; lanes &= lanes - 1) {
           const Index item = first + __builtin_ctz(lanes);
           if (boost_[item] == -INFINITY) continue;
