@@ -1,5 +1,6 @@
 """daga-plus: DAGA's scores combined with a small network over exact counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -119,18 +120,25 @@ class DagaPlus(DagaModel):
             candidates, counts = evidence.count(index, some, self.settings.related_items)
             parts.append(candidates.with_values(self._lifts(counts).cpu().numpy()))
         boosts, blend = Lists.joined(parts), float(self.blend)
-        # Frozen weights are those of a finished model, whose items' terms can be kept.
-        learning = self.evidence.prior.weight.requires_grad
-        bias, norms = self._per_item(index) if learning else index.cached(self._per_item)
+        bias = self._kept(index, self._bias)
         if not blend:
             return LinearScores.of_bias(len(groups), bias, boosts)
         daga = super().scores(index, groups)
-        return LinearScores(daga.x * blend, daga.table, bias, boosts, norms)
+        return LinearScores(
+            daga.x * blend, daga.table, bias, boosts, self._kept(index, self._norms)
+        )
 
-    def _per_item(self, index: Index) -> tuple[Tensor, Tensor]:
-        """Each item's bias, and the norm of its row in DAGA's table."""
+    def _kept(self, index: Index, build: Callable[[Index], Tensor]) -> Tensor:
+        """Frozen weights are those of a finished model, whose items' terms can be kept."""
+        return build(index) if self.evidence.prior.weight.requires_grad else index.cached(build)
+
+    def _bias(self, index: Index) -> Tensor:
         table: Any = self.network.item_tables[-1]
-        return self._prior(index) + self.blend * table.bias, table.weight.norm(dim=1)
+        return self._prior(index) + self.blend * table.bias
+
+    def _norms(self, index: Index) -> Tensor:
+        table: Any = self.network.item_tables[-1]
+        return table.weight.norm(dim=1)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
         evidence, groups = index.cached(Evidence), self._as_trained(groups)
