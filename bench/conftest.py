@@ -13,7 +13,8 @@ import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from daga_fast import ops
-from daga_fast.ops import _buffers, _native
+from daga_fast.runtime import backends as _native
+from daga_fast.runtime import buffers as _buffers
 
 from . import report
 from .rematch import Rematch

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from daga_fast.ops import mlp
-from daga_fast.ops._ragged import list_entries
+from daga_fast.ops.ragged import list_entries
 
 from .dropout import Dropout
 
@@ -138,12 +138,14 @@ class PlainLoss:
         self.attention, self.cross_entropy = attention, cross_entropy
         self.dropout = Dropout(self.net.settings.dropout).train(self.net.training)
         batch, catalog = losses.examples.unpack(packed), len(self.net.history)
-        self.lone = losses.examples.user_batch
+        self.solo_rows = losses.examples.user_batch
         # Groups in order of size, as `attention_by_size` needs.
         layout = Layout(batch.group_offsets)
         order = layout.sizes.argsort(stable=True)
         self.layout = Layout(F.pad(layout.sizes[order].cumsum(0), (1, 0)))
-        rows = torch.cat([torch.arange(self.lone, device=order.device), self.lone + layout.by_size])
+        rows = torch.cat(
+            [torch.arange(self.solo_rows, device=order.device), self.solo_rows + layout.by_size]
+        )
         row, entry, _ = list_entries(*losses.histories, batch.people[rows], catalog)
         if losses.sources is not None:
             hidden = batch.hidden[rows][row]
@@ -155,7 +157,7 @@ class PlainLoss:
             sizes.cumsum(0) - sizes,
             sizes.clamp(min=1).rsqrt(),
         )
-        lists = torch.cat([batch.targets[: self.lone], batch.targets[self.lone :][order]])
+        lists = torch.cat([batch.targets[: self.solo_rows], batch.targets[self.solo_rows :][order]])
         self.targets = Targets(*losses.targets, lists, catalog)
 
     def bags(self):
@@ -191,14 +193,14 @@ class PlainLoss:
                 .to(torch.bfloat16 if self.losses.mixed else torch.float32)
             )
             x = (x + net.encoder1(self.dropout(x)).tanh()).unflatten(1, (factors, -1))
-            users, members = x.split([self.lone, layout.rows])
+            users, members = x.split([self.solo_rows, layout.rows])
             for layer in net.attention:
                 values = block(layer.qkv, users, slice(2 * factors, None))
                 users = users + values.unflatten(2, (heads, -1)).mean(2)
                 qkv = block(layer.qkv, members.repeat(1, 3, 1)).unflatten(2, (heads, -1))
                 members = members + self.attention(*qkv.chunk(3, 1), layout)
             x = torch.cat([users, members])
-            users, members = (x + block(net.encoder2, x)).split([self.lone, layout.rows])
+            users, members = (x + block(net.encoder2, x)).split([self.solo_rows, layout.rows])
             groups = pool(members, net.query, layout)
             x = torch.cat(
                 [predict(net.user_predictor, users), predict(net.group_predictor, groups)]
@@ -206,4 +208,4 @@ class PlainLoss:
             mi = discriminator(members, groups, net.discriminator, layout, negatives)
         table = net.item_tables[0]
         loss = self.cross_entropy(x.to(members.dtype), table.weight, table.bias, self.targets)
-        return loss / self.lone + net.settings.mi_weight * mi
+        return loss / self.solo_rows + net.settings.mi_weight * mi

@@ -15,9 +15,9 @@ import pandas as pd
 from daga_fast import Recommender
 from daga_fast.data import DataOptions, Index, generate, load
 from daga_fast.models.base import Job
-from daga_fast.models.daga import DagaSettings
-from daga_fast.models.daga_model import DagaModel
-from daga_fast.step import Step
+from daga_fast.models.daga.model import DagaModel
+from daga_fast.models.daga.network import DagaSettings
+from daga_fast.training.step import Step
 
 from .report import fill
 

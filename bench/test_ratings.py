@@ -8,8 +8,8 @@ from torch import nn
 
 from daga_fast.data import DataOptions, Index, generate, load
 from daga_fast.models.base import Job
-from daga_fast.models.rating_model import RatingModel, RatingSettings
-from daga_fast.step import Step
+from daga_fast.models.ratings.paper import RatingModel, RatingSettings
+from daga_fast.training.step import Step
 
 from .conftest import DEVICE
 from .test_group_ops import contenders

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from daga_fast.data import Index
-from daga_fast.models.daga import DagaSettings
-from daga_fast.models.daga_batches import Examples
-from daga_fast.models.daga_losses import Losses
-from daga_fast.models.daga_model import DagaModel
-from daga_fast.step import Step
+from daga_fast.models.daga.batches import Examples
+from daga_fast.models.daga.losses import Losses
+from daga_fast.models.daga.model import DagaModel
+from daga_fast.models.daga.network import DagaSettings
+from daga_fast.training.step import Step
 
 from . import plain
 from .conftest import DEVICE

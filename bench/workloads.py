@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from daga_fast.data import generate, load
-from daga_fast.ops._native import native_bfloat16
+from daga_fast.runtime.backends import native_bfloat16
 
 from .conftest import DEVICE
 

@@ -15,7 +15,8 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from daga_fast.ops import _buffers, _native
+from daga_fast.runtime import backends as _native
+from daga_fast.runtime import buffers as _buffers
 
 ROOT = Path(__file__).parents[1]
 GPU = "cuda" if torch.cuda.is_available() else "gpu-on-host"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from daga_fast import InputError, ops
-from daga_fast.models.cpu_adam import CpuAdam
+from daga_fast.optim.cpu_adam import CpuAdam
 
 ITEMS, WIDTH = 250, 21
 

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 import torch
 
-from daga_fast import Recommender, distributed
+from daga_fast import Recommender
 from daga_fast.data import Index, load
 from daga_fast.evaluation.ranking import HeldOut
 from daga_fast.models.base import Job
-from daga_fast.models.daga import DagaSettings
-from daga_fast.models.daga_model import DagaModel
+from daga_fast.models.daga.model import DagaModel
+from daga_fast.models.daga.network import DagaSettings
+from daga_fast.training import distributed
 
 from .conftest import ROOT
 from .support import NETWORK, QUICK, town, write
@@ -79,7 +80,7 @@ def test_the_same_command_gives_one_result_with_one_process_metrics(tmp_path):
 
 
 def each_process(folder):
-    from daga_fast import trainer
+    from daga_fast.training import trainer
 
     distributed.join(torch.device("cpu"))
     found = [gradients(0), gradients(20)]

@@ -61,9 +61,9 @@ def test_naming_the_lone_rows_changes_nothing(target, rate):
     offsets = torch.tensor([*range(131), 135, 137], device=target.device)
     x = torch.randn(137, 16, device=target.device, requires_grad=True)
 
-    def run(lone):
+    def run(solo_rows):
         torch.manual_seed(1)
-        out = layer.packed(x, offsets, lone=lone)
+        out = layer.packed(x, offsets, solo_rows=solo_rows)
         return out, torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])
 
     torch.testing.assert_close(run(130), run(0))

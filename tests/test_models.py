@@ -7,11 +7,12 @@ import torch
 
 from daga_fast import DAGA, InputError, Recommender
 from daga_fast.data import DataOptions, Index, load
-from daga_fast.models import MODELS, evidence
-from daga_fast.models.daga import DagaSettings
-from daga_fast.models.daga_batches import Examples
-from daga_fast.models.daga_losses import Losses
-from daga_fast.models.daga_model import DagaModel
+from daga_fast.models import MODELS
+from daga_fast.models.counts import evidence
+from daga_fast.models.daga.batches import Examples
+from daga_fast.models.daga.losses import Losses
+from daga_fast.models.daga.model import DagaModel
+from daga_fast.models.daga.network import DagaSettings
 
 from .support import NETWORK, QUICK, frame, quick, random_visits, town
 

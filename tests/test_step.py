@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from daga_fast.models.base import adam
-from daga_fast.step import Step
+from daga_fast.optim import adam
+from daga_fast.training.step import Step
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

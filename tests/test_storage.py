@@ -6,9 +6,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from daga_fast import DivergedError, InputError, Recommender, trainer
+from daga_fast import DivergedError, InputError, Recommender
 from daga_fast.data import generate, load
 from daga_fast.storage import folder
+from daga_fast.training import trainer
 
 from .support import NETWORK, QUICK, RATED, town
 

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from . import ops
     from .comparison import compare
     from .data.prepare import prepare
-    from .models.ca_mcgrs import CAMCGRS
-    from .models.daga import DAGA
+    from .models.daga.network import DAGA
+    from .models.ratings.network import CAMCGRS
     from .nn import FactorAttention
     from .recommender import Recommender
 
@@ -31,8 +31,8 @@ __all__ = [
 
 # Imported on first use, so that `daga-fast --help` does not wait for torch.
 _HOMES = {
-    "CAMCGRS": "models.ca_mcgrs",
-    "DAGA": "models.daga",
+    "CAMCGRS": "models.ratings.network",
+    "DAGA": "models.daga.network",
     "FactorAttention": "nn",
     "Recommender": "recommender",
     "compare": "comparison",

@@ -14,19 +14,21 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from . import __version__, distributed, fitting
+from . import __version__
 from .data import DataOptions, Dataset, Index, Source, load, updates
 from .data.ids import sample
-from .data.table import TableSource
-from .devices import find_device
+from .data.io.table import TableSource
 from .errors import InputError, UnknownIdWarning
 from .evaluation.ranking import KS
 from .evaluation.report import report, without_trained
 from .models import Model, settings_for
+from .runtime import find_device
 from .serving import batch, predictions
 from .serving.ranker import Filters, titles, top_items
 from .serving.requests import Request, id_list, resolve
 from .storage import datasets, folder
+from .training import distributed
+from .training import run as fitting
 
 _FALLBACK = "nobody in this group is known, so these are the items that suit people in general"
 

@@ -4,7 +4,7 @@ import pytest
 
 from daga_fast import InputError
 from daga_fast.data import DataOptions, Index, assemble, generate, load
-from daga_fast.data.splits import rehearse
+from daga_fast.data.splits.holdout import rehearse
 from daga_fast.storage.datasets import fingerprint
 
 from ..support import frame, random_visits, town, write

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from daga_fast import InputError
-from daga_fast.data.table import read_table
-from daga_fast.data.times import read_times
+from daga_fast.data.io.table import read_table
+from daga_fast.data.io.times import read_times
 
 CLEAN = 'user,item,rating\n007,"a,b",3.5\nNA,c,4\n'
 

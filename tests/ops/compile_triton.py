@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from daga_fast import kernels, ops
-from daga_fast.ops import _native
+from daga_fast.runtime import backends as _native
 
 compiled = set()
 

@@ -9,7 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from daga_fast import ops
-from daga_fast.ops import _buffers, _native
+from daga_fast.runtime import backends as _native
+from daga_fast.runtime import buffers as _buffers
 
 from .helpers import assert_faults, evaluate
 

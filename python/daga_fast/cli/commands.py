@@ -12,17 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from .. import __version__, comparison, distributed, ops
+from .. import __version__, comparison, ops
 from ..data import DataOptions, generate
 from ..data import prepare as preparing
 from ..data.ids import split_ids
-from ..devices import find_device
 from ..errors import InputError
 from ..literals import literal
 from ..models import MODELS
 from ..recommender import Recommender
+from ..runtime import find_device
 from ..serving import batch
 from ..storage.files import replacing
+from ..training import distributed
 from . import text
 
 Result = tuple[dict[str, Any], str]

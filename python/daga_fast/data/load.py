@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from .assemble import LAYOUT, assemble
-from .copies import without_copies
 from .dataset import DataOptions, Dataset, events
 from .download import KNOWN, fetch
 from .ids import sample
+from .io.table import SUFFIXES, Table, TableSource, key, read_table
 from .published import READERS
-from .splits import split
-from .table import SUFFIXES, Table, TableSource, key, read_table
+from .splits.copies import without_copies
+from .splits.holdout import split
 
 Source = str | Path | Mapping[str, TableSource]
 MAX_ATTENDANCE = 200_000_000  # group visits, each counted once for each member

@@ -13,8 +13,8 @@ from scipy.sparse.csgraph import connected_components
 
 from ..errors import InputError
 from .conditions import matches
-from .table import Table, TableSource, read_table
-from .times import read_times
+from .io.table import Table, TableSource, read_table
+from .io.times import read_times
 
 
 @dataclass

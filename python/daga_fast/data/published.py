@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .assemble import assemble
-from .copies import share_recorded, without_copies
 from .dataset import TRAIN, DataOptions, Dataset
+from .io.table import Table, read_table
 from .lists import Lists
-from .table import Table, read_table
+from .splits.copies import share_recorded, without_copies
 
 
 def _stacked(folder: Path, files: dict[str, str], owner: str) -> Table:

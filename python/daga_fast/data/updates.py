@@ -8,11 +8,11 @@ import pandas as pd
 
 from ..errors import InputError
 from .assemble import assemble, without_repeats
-from .copies import without_copies
 from .dataset import TEST, TRAIN, DataOptions, Dataset
 from .ids import Ids, sample, text
 from .lists import Lists
 from .load import Source, read_tables
+from .splits.copies import without_copies
 
 ADDED = TEST + 1  # the split of events added to a user's own data, which `evaluate` never sees
 

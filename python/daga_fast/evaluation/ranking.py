@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import distributed, ops
+from .. import ops
 from ..data import Dataset, Index, Lists
 from ..data.dataset import TEST
 from ..errors import InputError
 from ..models.base import Model
 from ..models.baselines import Popular, Votes
 from ..models.scores import row_blocks
+from ..training import distributed
 from .metrics import Ranks, intervals, means, per_case
 
 KS = (10, 20, 50)

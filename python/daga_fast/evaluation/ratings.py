@@ -9,7 +9,7 @@ import pandas as pd
 from ..data import Dataset, Index
 from ..data.dataset import VALIDATION
 from ..data.rows import Rows
-from ..models.ridge import by_owner, design, solve
+from ..models.ratings.ridge import by_owner, design, solve
 from .metrics import intervals
 from .ranking import RELIABLE_GROUPS
 

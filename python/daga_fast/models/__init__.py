@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from ..errors import InputError
 from .base import Model, NoSettings
 from .baselines import Popular, Usual, Votes
-from .daga import PAPER, DagaSettings
-from .daga_model import Average, DagaModel, LeastMisery, MostPleasure
-from .daga_plus import DagaPlus, DagaPlusSettings
-from .rating_model import RatingModel, RatingSettings
-from .rating_plus import RatingPlus, RatingPlusSettings
+from .counts.model import DagaPlus, DagaPlusSettings
+from .daga.model import Average, DagaModel, LeastMisery, MostPleasure
+from .daga.network import PAPER, DagaSettings
+from .ratings.paper import RatingModel, RatingSettings
+from .ratings.plus import RatingPlus, RatingPlusSettings
 
 
 class Preset(NamedTuple):

@@ -1,6 +1,6 @@
 """What a model gives the trainer and the recommender."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from ..data import Dataset, Groups, Index, Lists
-from .cpu_adam import CpuAdam
 from .scores import Scores
 
 MIN_STEPS = 8  # in an epoch, so that small data gets enough of them
@@ -97,16 +96,6 @@ def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.
     """[steps, size] of the numbers below `count`, in shuffled passes that run into each other."""
     passes = [rng.permutation(count) for _ in range(-(-steps * size // count))]
     return np.concatenate(passes)[: steps * size].reshape(steps, size)
-
-
-def adam(parameters: Iterable[nn.Parameter], rate: float) -> torch.optim.Optimizer:
-    parameters = list(parameters)
-    if all(p.is_cpu and p.dtype == torch.float32 for p in parameters):
-        return CpuAdam(parameters, rate)
-    optimizer = torch.optim.Adam(parameters, rate, fused=True, capturable=parameters[0].is_cuda)
-    # A CUDA graph would keep a number as it was captured, but reads a tensor anew.
-    optimizer.param_groups[0]["lr"] = parameters[0].new_tensor(rate, dtype=torch.float32)
-    return optimizer
 
 
 def grown(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..data import Lists
 from ..ops import catalog_topk
-from ..ops._native import raise_fault
 from ..ops.topk import pruned_topk
+from ..runtime import raise_nan_score
 
 DENSE_SCORES = 1 << 23  # at a time
 
@@ -78,7 +78,7 @@ class ComputedScores:
         for rows in row_blocks(self.groups, self.items):
             scores = self.dense(rows)
             if scores.isnan().any():
-                raise_fault(4)
+                raise_nan_score()
             if closed is not None:
                 scores = scores.masked_fill(closed, -torch.inf)
             if excluded is not None:

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor, nn
 
-from ..ops._define import check_rate
-from ..ops._native import warn_slow
 from ..ops.attention import dense_output, dense_weights, packed_attention
+from ..runtime.backends import warn_slow
+from ..runtime.registry import check_rate
 from .factor_mlp import FactorMLP
 
 
@@ -116,13 +116,13 @@ class FactorAttention(nn.Module):
         return y.view(*x.shape[:-1], factors, self.num_heads, self.head_dim)
 
     def packed(
-        self, x: Tensor, offsets: Tensor, bias: Tensor | None = None, lone: int = 0
+        self, x: Tensor, offsets: Tensor, bias: Tensor | None = None, solo_rows: int = 0
     ) -> Tensor:
-        """The output for packed rows. The first `lone` must each be a group of one, and their Q and
-        K are not computed."""
+        """The output for packed rows. The first `solo_rows` must each be a group of one, and
+        their Q and K are not computed."""
         if x.dim() != 2:
             raise ValueError(f"packed input must be [rows, embed_dim], not {list(x.shape)}")
-        qkv = self.qkv(self._factors(x), idle=(lone, 2 * self.num_factors))
+        qkv = self.qkv(self._factors(x), idle=(solo_rows, 2 * self.num_factors))
         qkv = qkv.view(len(x), 3, self.num_factors, self.num_heads, self.head_dim)
         rate = self.dropout if self.training else 0.0
         return packed_attention(qkv, offsets, bias, rate).flatten(1)

@@ -1,6 +1,6 @@
 """Fused, differentiable ops on packed groups. docs/api.md gives their shared contract."""
 
-from ._native import SlowPathWarning, check_errors, kernel_report
+from ..runtime.backends import SlowPathWarning, check_errors, kernel_report
 from .attention import factor_attention
 from .catalog_loss import catalog_cross_entropy
 from .dense import dense_block

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._define import check_floats, dense
-from ._native import DTYPES
+from ..runtime.backends import DTYPES
+from ..runtime.registry import check_floats, dense
 
 SCRATCH_BYTES = 64 << 20
 MAX_ITEMS = 2**31 - 1

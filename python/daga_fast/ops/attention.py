@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _random
-from ._buffers import empty
-from ._define import (
+from ..runtime.backends import backend, falls_back, warn_slow
+from ..runtime.buffers import empty
+from ..runtime.registry import (
     autocast,
     check_floats,
     check_offsets,
@@ -16,8 +16,8 @@ from ._define import (
     dense,
     differentiable,
 )
-from ._native import backend, falls_back, warn_slow
-from ._ragged import group_sizes
+from . import _random
+from .ragged import group_sizes
 
 
 def factor_attention(

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..runtime.backends import backend, falls_back, on_device
+from ..runtime.buffers import empty
+from ..runtime.registry import autocast, define, dense, differentiable
 from . import _catalog
-from ._buffers import empty
-from ._define import autocast, define, dense, differentiable
-from ._native import backend, falls_back, on_device
 from ._postpone import AdamStep, Postponed, postpone
-from ._ragged import check_lists, kernel_lists, list_entries
+from .ragged import check_lists, kernel_lists, list_entries
 
 
 def catalog_cross_entropy(

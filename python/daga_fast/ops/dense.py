@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import _random
-from ._buffers import empty
-from ._define import (
+from ..runtime.backends import DTYPES, backend, cpu_shares, falls_back
+from ..runtime.buffers import empty
+from ..runtime.registry import (
     autocast,
     autocast_dtype,
     check_floats,
@@ -17,7 +17,7 @@ from ._define import (
     dense,
     differentiable,
 )
-from ._native import DTYPES, backend, cpu_shares, falls_back
+from . import _random
 
 
 def dense_block(

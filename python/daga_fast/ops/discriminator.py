@@ -7,11 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ._buffers import empty
-from ._define import autocast, check_floats, check_ids, check_offsets, define, dense, differentiable
-from ._native import backend, cpu_shares, falls_back
-from ._ragged import group_sizes
+from ..runtime.backends import backend, cpu_shares, falls_back
+from ..runtime.buffers import empty
+from ..runtime.registry import (
+    autocast,
+    check_floats,
+    check_ids,
+    check_offsets,
+    define,
+    dense,
+    differentiable,
+)
 from ._random import seed_for
+from .ragged import group_sizes
 
 
 def discriminator_loss(

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..runtime.backends import backend, falls_back
+from ..runtime.buffers import empty
+from ..runtime.registry import check_floats, check_ids, check_rate, define, dense, differentiable
 from . import _random
-from ._buffers import empty
 from ._catalog import MAX_ITEMS
-from ._define import check_floats, check_ids, check_rate, define, dense, differentiable
-from ._native import backend, falls_back
 from ._postpone import AdamStep, Postponed, postpone
-from ._ragged import check_lists, kernel_lists, list_entries
+from .ragged import check_lists, kernel_lists, list_entries
 
 _GPU_PARTS = 16  # threads that share each column of a history
 

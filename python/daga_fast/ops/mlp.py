@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._buffers import empty
-from ._define import autocast, check_floats, define, dense, differentiable
-from ._native import backend, cpu_shares, falls_back, on_device, warn_slow
+from ..runtime.backends import backend, cpu_shares, falls_back, on_device, warn_slow
+from ..runtime.buffers import empty
+from ..runtime.registry import autocast, check_floats, define, dense, differentiable
 
 GPU_WIDTH = 128  # the widest input or hidden layer that a Triton program holds
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._buffers import empty
-from ._define import autocast, check_floats, check_offsets, define, dense, differentiable
-from ._native import backend, falls_back
-from ._ragged import group_sizes
+from ..runtime.backends import backend, falls_back
+from ..runtime.buffers import empty
+from ..runtime.registry import autocast, check_floats, check_offsets, define, dense, differentiable
+from .ragged import group_sizes
 
 MODES = ("attention", "mean", "max")  # in the order of PoolMode in csrc/shared/pool.h
 

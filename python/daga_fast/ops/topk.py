@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..runtime.backends import backend, falls_back, on_device, raise_fault
+from ..runtime.buffers import empty
+from ..runtime.registry import autocast, check_floats, define, dense, differentiable
 from . import _catalog
-from ._buffers import empty
-from ._define import autocast, check_floats, define, dense, differentiable
-from ._native import backend, falls_back, on_device, raise_fault
-from ._ragged import check_lists, kernel_lists, list_entries
+from .ragged import check_lists, kernel_lists, list_entries
 
 
 def catalog_topk(

@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from ..data import Dataset
 from ..data.ids import split_ids
-from ..data.table import TableSource, read_table
+from ..data.io.table import TableSource, read_table
 from ..errors import InputError
 from ..storage.files import replacing, spreadsheet_safe
 from .requests import Request

@@ -9,8 +9,8 @@ import pandas as pd
 from ..data import Index
 from ..data.assemble import rating_fields
 from ..data.ids import sample, split_ids
+from ..data.io.table import TableSource, read_table
 from ..data.rows import Rows, fields
-from ..data.table import TableSource, read_table
 from ..errors import InputError
 from .requests import Request, resolve
 

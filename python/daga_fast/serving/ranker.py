@@ -10,7 +10,7 @@ import torch
 from .. import ops
 from ..data import Groups, Index, Lists
 from ..data.conditions import matches
-from ..data.table import Table
+from ..data.io.table import Table
 from ..errors import InputError
 from ..models.base import Model
 from ..models.baselines import Popular

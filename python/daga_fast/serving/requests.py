@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..data import Dataset, Groups, Index, Lists
 from ..data.assemble import context_codes
 from ..data.ids import sample, text
-from ..data.table import key
+from ..data.io.table import key
 from ..errors import InputError
 
 

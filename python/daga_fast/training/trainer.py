@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from . import distributed, ops
-from .errors import DivergedError
-from .models.base import Model, Phase
+from .. import ops
+from ..errors import DivergedError
+from ..models.base import Model, Phase
+from . import distributed
 from .step import Step
 
 CHECKPOINT_SECONDS = 5.0  # at least, between checkpoints, which may also take 4% of the time

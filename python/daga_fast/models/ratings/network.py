@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..ops import factor_attention
+from ...ops import factor_attention
 
 
 class CAMCGRS(nn.Module):

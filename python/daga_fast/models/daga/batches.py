@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import Index, Lists
-from .base import MIN_STEPS, shuffled
-from .daga import DagaSettings
+from ...data import Index, Lists
+from ..base import MIN_STEPS, shuffled
+from .network import DagaSettings
 
 MAX_MEMBERS = 512  # the network sees this many members of a larger group, evenly spaced
 _PARTS = 8  # examples made of a persistent group's visits
@@ -16,7 +16,7 @@ _ROW_STEP = 128  # a GPU's batches are padded to a multiple of this, so that sha
 
 
 class Batch(NamedTuple):
-    """Views of one packed tensor. Lone users come first, each a group of one, then the groups."""
+    """Views of one packed tensor. Solo users come first, each a group of one, then the groups."""
 
     targets: Tensor  # [users + groups]: each one's list in `Examples.targets`
     offsets: Tensor  # [users + groups + 1]
@@ -93,22 +93,28 @@ class Examples:
     def batches(self, rng: np.random.Generator, device: torch.device, padded: bool) -> list[Tensor]:
         """An epoch, laid out at once and moved in one copy. A batch holds numbers alone: the
         kernels read histories and targets where they are stored."""
-        lone, size = self.user_batch, self.group_batch
+        solo_rows, size = self.user_batch, self.group_batch
         steps = self._steps(len(self.groups), size)
         users = self._draw_users(steps, rng)
         examples = self.groups[shuffled(len(self.groups), size, steps, rng)]
         members = self.members.take(examples.ravel())
         ends = members.sizes.reshape(steps, size).cumsum(1)
         group_offsets = np.pad(ends, ((0, 0), (1, 0)))
-        used = lone + ends[:, -1]
+        used = solo_rows + ends[:, -1]
         self._rows = max(self._rows, -(-used.max() // _ROW_STEP) * _ROW_STEP)
         rows = np.full((steps, self._rows, 2), -1)
-        rows[:, :lone, 0] = users
+        rows[:, :solo_rows, 0] = users
         place = np.arange(self._rows)
         owners = np.repeat(examples.ravel(), members.sizes)
-        rows[(place >= lone) & (place < used[:, None])] = np.stack([members.items, owners], 1)
-        singles = np.broadcast_to(np.arange(lone), users.shape)
-        head = [users, len(self.histories) + examples, singles, lone + group_offsets, group_offsets]
+        rows[(place >= solo_rows) & (place < used[:, None])] = np.stack([members.items, owners], 1)
+        singles = np.broadcast_to(np.arange(solo_rows), users.shape)
+        head = [
+            users,
+            len(self.histories) + examples,
+            singles,
+            solo_rows + group_offsets,
+            group_offsets,
+        ]
         plan = torch.from_numpy(np.hstack([*head, rows.reshape(steps, -1)])).to(device)
         spare = np.zeros(steps, int) if padded else 2 * (self._rows - used)
         return [batch[: len(batch) - cut] for batch, cut in zip(plan, spare, strict=True)]

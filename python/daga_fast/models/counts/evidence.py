@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import Groups, Index, Lists
-from ..ops._buffers import empty
+from ...data import Groups, Index, Lists
+from ...runtime import empty
 
 _native = importlib.import_module("daga_fast._evidence")
 NAMES: list[str] = _native.NAMES

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data import Dataset, Groups, Index
-from ..ops import group_pool
-from .base import Job, Model, Phase, adam, grown
-from .daga import DAGA, DagaSettings
-from .daga_batches import MAX_MEMBERS, Examples
-from .daga_losses import Losses, SampledLosses
-from .row_optimizer import RowRMSprop
-from .scores import ComputedScores, LinearScores, row_blocks
+from ...data import Dataset, Groups, Index
+from ...ops import group_pool
+from ...optim import RowRMSprop, adam
+from ..base import Job, Model, Phase, grown
+from ..scores import ComputedScores, LinearScores, row_blocks
+from .batches import MAX_MEMBERS, Examples
+from .losses import Losses, SampledLosses
+from .network import DAGA, DagaSettings
 
 
 class _NetworkAlone(NamedTuple):

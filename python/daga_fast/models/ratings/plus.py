@@ -9,9 +9,9 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ..data import Dataset, Index
-from ..data.rows import Rows, fields
-from .rating_model import RatingModel, RatingSettings
+from ...data import Dataset, Index
+from ...data.rows import Rows, fields
+from .paper import RatingModel, RatingSettings
 from .ridge import by_owner, design, solve
 from .tastes import RANK, Individual, Tastes, item_traits
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._define import ORDINARY
+from .registry import ORDINARY
 
 SMALLEST_BYTES = 512 << 10
 IDLE_BYTES = 256 << 20

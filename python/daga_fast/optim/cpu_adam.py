@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..ops._native import BACKENDS
 from ..ops._postpone import AdamStep, postponing
+from ..runtime.backends import BACKENDS
 
 
 class CpuAdam(torch.optim.Optimizer):

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import ops
-from ..errors import InputError
-from ..nn import FactorAttention, FactorMLP
-from ..ops.pool import MODES
+from ... import ops
+from ...errors import InputError
+from ...nn import FactorAttention, FactorMLP
+from ...ops.pool import MODES
 
 
 @dataclass(frozen=True)
@@ -136,21 +136,23 @@ class DAGA(nn.Module):
         table = self.history if table is None else table
         return ops.history_bag(table, items, offsets, rows, dropout=rate, **hiding)
 
-    def attend(self, bags: Tensor, offsets: Tensor | None, lone: int = 0) -> Tensor:
-        """Z^m of Eq. 12-16. The first `lone` rows, or without offsets all, are groups of one and
-        need no Q and K."""
+    def attend(self, bags: Tensor, offsets: Tensor | None, solo_rows: int = 0) -> Tensor:
+        """Z^m of Eq. 12-16. The first `solo_rows` rows, or without offsets all, are groups
+        of one and need no Q and K."""
         s, parameters = self.settings, (self.encoder1.weight, self.encoder1.bias, self.history_bias)
         rate = s.dropout * self.training
         x = ops.dense_block(bags, *parameters, residual=s.residual, dropout=rate, drop_input=True)
         layer: Any
         for layer in self.attention:
-            change = layer.alone(x) if offsets is None else layer.packed(x, offsets, lone=lone)
+            change = (
+                layer.alone(x) if offsets is None else layer.packed(x, offsets, solo_rows=solo_rows)
+            )
             x = self._residual(x, change)
         return x
 
-    def encode(self, bags: Tensor, offsets: Tensor | None, lone: int = 0) -> Tensor:
+    def encode(self, bags: Tensor, offsets: Tensor | None, solo_rows: int = 0) -> Tensor:
         """Z of Eq. 17: [rows, factors, width]."""
-        x = self.attend(bags, offsets, lone).unflatten(1, (self.settings.factors, -1))
+        x = self.attend(bags, offsets, solo_rows).unflatten(1, (self.settings.factors, -1))
         return self._residual(x, self.encoder2(x))
 
     def pool(self, members: Tensor, offsets: Tensor, **options: Any) -> Any:

@@ -9,16 +9,16 @@ import numpy as np
 import psutil
 import torch
 
+from ..data import Dataset, Index
+from ..data.dataset import TRAIN, VALIDATION
+from ..errors import InputError
+from ..evaluation.metrics import intervals
+from ..evaluation.ranking import SELECTION, HeldOut
+from ..evaluation.ratings import validation_score
+from ..models import Model, preset, settings_for
+from ..models.base import Job
+from ..storage import datasets, folder
 from . import distributed
-from .data import Dataset, Index
-from .data.dataset import TRAIN, VALIDATION
-from .errors import InputError
-from .evaluation.metrics import intervals
-from .evaluation.ranking import SELECTION, HeldOut
-from .evaluation.ratings import validation_score
-from .models import Model, preset, settings_for
-from .models.base import Job
-from .storage import datasets, folder
 from .trainer import Checkpoint, Trainer
 
 VALIDATION_GROUPS = 5000  # early stopping looks at this many at most

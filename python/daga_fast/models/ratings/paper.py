@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import Dataset, Groups, Index, Lists
-from ..data.rows import Rows, fields
-from ..errors import InputError
-from .base import MIN_STEPS, Job, Model, Phase, shuffled
-from .ca_mcgrs import CAMCGRS
-from .scores import ComputedScores
+from ...data import Dataset, Groups, Index, Lists
+from ...data.rows import Rows, fields
+from ...errors import InputError
+from ..base import MIN_STEPS, Job, Model, Phase, shuffled
+from ..scores import ComputedScores
+from .network import CAMCGRS
 
 SCENARIOS = ("GRS", "MCGRS", "MC", "SC")
 _SIZES = 16  # larger groups share a token

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..optim.cpu_adam import CpuAdam
+from ..runtime import slow_calls
 from . import distributed
-from .models.cpu_adam import CpuAdam
-from .ops._native import slow_calls
 
 _WARM_UP = 2  # eager steps, which compile the Triton kernels and create the optimizers' state
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._define import check_ids, check_offsets, dense
-from ._native import raise_fault
+from ..runtime.backends import raise_fault
+from ..runtime.registry import check_ids, check_offsets, dense
 
 
 def check_lists(

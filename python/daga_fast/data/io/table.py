@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from ..errors import InputError
-from .ids import sample
+from ...errors import InputError
+from ..ids import sample
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 HEADER_LINES = 30  # how far down a header may stand

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from .assemble import NO_SPLIT
-from .dataset import TEST, TRAIN, VALIDATION, DataOptions, Dataset
+from ...errors import InputError
+from ..assemble import NO_SPLIT
+from ..dataset import TEST, TRAIN, VALIDATION, DataOptions, Dataset
 
 PERSISTENT_VISITS = 3  # the median visits of a group from which groups count as persistent
 

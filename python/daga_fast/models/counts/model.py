@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data import Dataset, Groups, Index, Lists
-from ..data.splits import rehearse
-from ..nn import FactorMLP
-from ..ops import factor_mlp
-from .base import Job, Phase, adam, shuffled
-from .daga import DagaSettings
-from .daga_model import DagaModel
+from ...data import Dataset, Groups, Index, Lists
+from ...data.splits.holdout import rehearse
+from ...nn import FactorMLP
+from ...ops import factor_mlp
+from ...optim import adam
+from ..base import Job, Phase, shuffled
+from ..daga.model import DagaModel
+from ..daga.network import DagaSettings
+from ..scores import LinearScores
 from .evidence import NAMES, Evidence
-from .scores import LinearScores
 
 COLD = -1e4  # the score of an item that nobody has had, below any other
 _BLENDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # the weights tried for DAGA's logits

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import ops
-from ..ops._native import native_bfloat16
-from ..ops._ragged import list_entries
-from .daga import DAGA
-from .daga_batches import Examples
+from ... import ops
+from ...ops.ragged import list_entries
+from ...runtime import native_bfloat16
+from .batches import Examples
+from .network import DAGA
 
 
 class Losses:
@@ -50,12 +50,12 @@ class Losses:
     def primary(self, packed: Tensor, with_groups: bool = True) -> Tensor:
         """L_group + L_MI + L_user"""
         net, s, batch = self.network, self.settings, self.examples.unpack(packed)
-        lone, size = self.examples.user_batch, self.examples.group_batch
+        solo_rows, size = self.examples.user_batch, self.examples.group_batch
         with self.autocast():
-            rows = net.encode(self.bags(batch.people, batch.hidden), batch.offsets, lone)
-            users, members = rows.split([lone, len(rows) - lone])
+            rows = net.encode(self.bags(batch.people, batch.hidden), batch.offsets, solo_rows)
+            users, members = rows.split([solo_rows, len(rows) - solo_rows])
             groups = net.pool(members, batch.group_offsets)
-            ids, tables = (batch.group_offsets, batch.people[lone:]), net.item_tables
+            ids, tables = (batch.group_offsets, batch.people[solo_rows:]), net.item_tables
             if s.mi_weight:
                 mi = ops.discriminator_loss(
                     members, groups, net.discriminator, *ids, num_negatives=s.negatives
@@ -63,11 +63,11 @@ class Losses:
             x = net.user_predictor(users.flatten(1))
             y = net.group_predictor(groups.flatten(1)) if with_groups else None
             if y is None:
-                losses = self.cross_entropy(x, tables[0], batch.targets[:lone])
+                losses = self.cross_entropy(x, tables[0], batch.targets[:solo_rows])
             elif s.shared_items:  # one pass over the table
                 losses = self.cross_entropy(torch.cat([x, y]), tables[0], batch.targets)
             else:
-                parts = zip((x, y), tables, batch.targets.split([lone, size]), strict=True)
+                parts = zip((x, y), tables, batch.targets.split([solo_rows, size]), strict=True)
                 losses = torch.cat([self.cross_entropy(*part) for part in parts])
         loss = losses.dot(self.shares[: len(losses)].to(losses.dtype))
         return loss.add(mi, alpha=s.mi_weight) if s.mi_weight else loss

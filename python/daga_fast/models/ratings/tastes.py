@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ..data import Lists
+from ...data import Lists
 from .ridge import by_owner, design, solve
 
 RANK = 12

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .dataset import TRAIN, Dataset
-from .times import DAY
+from ..dataset import TRAIN, Dataset
+from ..io.times import DAY
 
 
 def without_copies(data: Dataset, mode: str, visits: pd.DataFrame | None = None) -> Dataset:

@@ -36,6 +36,10 @@ def raise_fault(code: int) -> NoReturn:
     raise InputError(FAULTS[code])
 
 
+def raise_nan_score() -> NoReturn:
+    raise_fault(4)
+
+
 def _passed(values: tuple) -> list:
     """Tensors as their addresses and None as null, also in nested tuples."""
     passed = list(values)

@@ -1,0 +1,1 @@
+"""Which events are held out, and what must be hidden with them."""

@@ -1,0 +1,1 @@
+"""DAGA: its network, batches, losses and training phases."""

@@ -1,0 +1,1 @@
+"""The training loop, one step, and a whole run with its checkpoints."""
