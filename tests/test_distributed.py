@@ -16,7 +16,7 @@ from daga_fast.data import Index, load
 from daga_fast.evaluation.ranking import HeldOut
 from daga_fast.models.base import Job
 from daga_fast.models.daga.model import DagaModel
-from daga_fast.models.daga.network import DagaSettings
+from daga_fast.models.daga.settings import DagaSettings
 from daga_fast.training import distributed
 
 from .conftest import ROOT

@@ -12,7 +12,7 @@ from daga_fast.models.counts import evidence
 from daga_fast.models.daga.batches import Examples
 from daga_fast.models.daga.losses import Losses
 from daga_fast.models.daga.model import DagaModel
-from daga_fast.models.daga.network import DagaSettings
+from daga_fast.models.daga.settings import DagaSettings
 
 from .support import NETWORK, QUICK, frame, quick, random_visits, town
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from .data import DataOptions, Source, load
 from .errors import InputError
-from .literals import literal
 from .models import setting_names
 from .recommender import Recommender
+from .settings import literal
 
 _FOR_INTERACTIONS = ("popular", "votes", "usual", "daga", "daga-plus")
 _FOR_RATINGS = ("ca-mcgrs-paper", "ca-mcgrs")

@@ -15,17 +15,18 @@ import pyarrow as pa
 import torch
 
 from . import __version__
-from .data import DataOptions, Dataset, Index, Source, load, updates
-from .data.ids import sample
+from .data import DataOptions, Dataset, Index, Source, load, removal, updates
+from .data.ids import id_list, sample
 from .data.io.table import TableSource
 from .errors import InputError, UnknownIdWarning
 from .evaluation.ranking import KS
 from .evaluation.report import report, without_trained
 from .models import Model, settings_for
 from .runtime import find_device
-from .serving import batch, predictions
-from .serving.ranker import Filters, titles, top_items
-from .serving.requests import Request, id_list, resolve
+from .serving import batch, predictions, rosters
+from .serving.filters import Filters
+from .serving.ranker import titles, top_items
+from .serving.requests import Request, resolve
 from .storage import datasets, folder
 from .training import distributed
 from .training import run as fitting
@@ -231,7 +232,7 @@ class Recommender:
 
     def recommend_many(
         self,
-        groups: batch.Requests,
+        groups: rosters.Requests,
         k: int = 10,
         *,
         output: str | Path | None = None,
@@ -251,7 +252,7 @@ class Recommender:
         model, data, index = self._state
         closed, unknown_items = Filters(**filters).closed(index)
         _warn("items", unknown_items)
-        requests = batch.read_requests(groups, self.options.columns, data)
+        requests = rosters.read_requests(groups, self.options.columns, data)
         size = max(min(model.batch_groups, 2_000_000 // min(_count(k), index.items)), 1)
         counts = {"groups": 0, "failed": 0, "with_unknown_members": 0}
 
@@ -303,7 +304,7 @@ class Recommender:
         with self._writing:
             model, before, _ = self._state
             names = id_list(users)
-            after = updates.without_users(before, names)
+            after = removal.without_users(before, names)
             numbers = np.array([before.users.lookup[name] for name in names], np.int64)
             self._current = _State.of(model.without_users(numbers), after)
             self.report = {**self.report, "notes": []}  # they may quote ids

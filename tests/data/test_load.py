@@ -57,7 +57,7 @@ def test_repeats(visits, count):
 def test_splits_by_time_hold_out_later_histories_too():
     data = load(random_visits(copied=False, timed=True))
     latest = data.group_items.groupby("split")["time"].agg(["min", "max"])
-    assert data.holdout == "time"
+    assert data.protocol.holdout == "time"
     assert (latest["max"].to_numpy()[:-1] < latest["min"].to_numpy()[1:]).all()
     assert data.up_to(0).user_items["time"].max() < latest["min"][1]
 
@@ -66,7 +66,7 @@ def test_splits_by_group_unless_groups_persist():
     tables = town()
     assert load(tables).group_items.groupby("owner")["split"].nunique().max() == 1
     tables["group_items"] = pd.concat([tables["group_items"]] * 4)
-    assert load(tables).holdout == "event"
+    assert load(tables).protocol.holdout == "event"
 
 
 def test_a_contexts_values_match_whatever_their_case():

@@ -53,7 +53,7 @@ def test_the_sampled_layout(tmp_path):
     data = load(folder_of(SAMPLED, tmp_path))
     assert data.items.names[data.user_items["item"]].tolist() == ["9"]  # the rest are copies
     assert Index(data.up_to(1)).histories.sizes.tolist() == [1, 1, 2]  # and go back where they were
-    assert data.items.names[data.negatives[0]].tolist() == ["7", "5"]
+    assert data.items.names[data.protocol.negatives[0]].tolist() == ["7", "5"]
     report = Recommender("popular").fit(data).evaluate(ks=[1])
     assert report["details"]["test"]["protocol"] == "sampled"
     assert report["test"]["hr@1"] == 0.5

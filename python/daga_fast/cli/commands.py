@@ -17,11 +17,11 @@ from ..data import DataOptions, generate
 from ..data import prepare as preparing
 from ..data.ids import split_ids
 from ..errors import InputError
-from ..literals import literal
 from ..models import MODELS
 from ..recommender import Recommender
 from ..runtime import find_device
 from ..serving import batch
+from ..settings import literal
 from ..storage.files import replacing
 from ..training import distributed
 from . import text

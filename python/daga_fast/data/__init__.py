@@ -1,8 +1,9 @@
 """Reading, joining and splitting data, and the sparse views of it that the models use."""
 
-from .dataset import DataOptions, Dataset
+from .dataset import Dataset
 from .index import Groups, Index
 from .lists import Lists
 from .load import Source, load
+from .options import DataOptions
 
 __all__ = ["DataOptions", "Dataset", "Groups", "Index", "Lists", "Source", "load"]

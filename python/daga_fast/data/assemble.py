@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .dataset import EVENT_TABLES, DataOptions, Dataset, events
+from .dataset import EVENT_TABLES, Dataset, events
 from .ids import Ids, all_floats, as_integers, sample
 from .io.table import Table, key
 from .io.times import read_times
 from .lists import Lists
+from .options import DataOptions
 
 # The columns that each table of our own layout must have.
 LAYOUT = {

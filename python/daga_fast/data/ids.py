@@ -60,6 +60,15 @@ def text(value: object) -> str:
     return str(value).strip()
 
 
+def id_list(values: Iterable[object] | str) -> list[str]:
+    """A lone id stands for a list of one."""
+    single = isinstance(values, str) or not isinstance(values, Iterable)
+    return [
+        value.strip() if type(value) is str else text(value)
+        for value in ([values] if single else values)
+    ]
+
+
 def split_ids(cell: str) -> list[str]:
     """Ids between commas. One that holds a comma stands in double quotes, as in CSV."""
     cells = next(csv.reader([cell.replace("\n", ",").replace("\r", "")], skipinitialspace=True), [])

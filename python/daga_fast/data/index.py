@@ -77,7 +77,7 @@ class Index:
             matrix = matrix + self._matrix(
                 recorded.assign(owner=recorded["recorder"]), matrix.shape[0]
             )
-        elif self.data.joined:
+        elif self.data.protocol.joined_histories:
             matrix = matrix + self.company.matrix(self.items)
         return Lists.of_matrix(matrix)
 

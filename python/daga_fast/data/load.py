@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from .assemble import LAYOUT, assemble
-from .dataset import DataOptions, Dataset, events
+from .dataset import Dataset, events
 from .download import KNOWN, fetch
 from .ids import sample
 from .io.table import SUFFIXES, Table, TableSource, key, read_table
+from .options import DataOptions
 from .published import READERS
 from .splits.copies import without_copies
 from .splits.holdout import split
@@ -35,7 +36,7 @@ def load(
     else:
         data = _own_layout(read_tables(source, options), options, known)
     if not options.individual_histories:
-        data = replace(data, user_items=events(), joined=True)
+        data = replace(data, user_items=events()).with_protocol(joined_histories=True)
     return split(data, options)
 
 
@@ -93,11 +94,11 @@ def _own_layout(tables: dict[str, Table], options: DataOptions, known: Dataset |
         raise InputError(
             f"visits times members is {attendance.sum():,}; the limit is {MAX_ATTENDANCE:,}"
         )
-    if len(lone := data.group_items["owner"][attendance == 0].unique()):
-        notes.append(
-            f"{len(lone):,} groups have visits but no members: {sample(data.groups.names[lone])}"
-        )
-    return without_copies(replace(data, solo=solo, notes=[*notes, *data.notes]), options.copies)
+    if len(memberless := data.group_items["owner"][attendance == 0].unique()):
+        names = sample(data.groups.names[memberless])
+        notes.append(f"{len(memberless):,} groups have visits but no members: {names}")
+    data = replace(data, notes=[*notes, *data.notes]).with_protocol(users_as_groups=solo)
+    return without_copies(data, options.copies)
 
 
 def _own_members(visits: Table, column: str) -> Table:

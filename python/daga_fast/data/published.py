@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .assemble import assemble
-from .dataset import TRAIN, DataOptions, Dataset
+from .dataset import Dataset
 from .io.table import Table, read_table
 from .lists import Lists
+from .options import DataOptions
+from .protocol import TRAIN
 from .splits.copies import share_recorded, without_copies
 
 
@@ -36,7 +38,7 @@ def weeplaces(folder: Path, options: DataOptions, known: Dataset | None) -> Data
         "group_items": _stacked(folder, visits, "group"),
     }
     # The published histories stay whole, though they hold most of the held-out pairs.
-    return replace(assemble(tables, options, known), published=True, joined=False)
+    return assemble(tables, options, known).with_protocol(published=True, joined_histories=False)
 
 
 def _lines(path: Path, pattern: str, form: str) -> list[tuple[str, ...]]:
@@ -82,13 +84,13 @@ def sampled(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
     }
     data = assemble(tables, options, known)
     numbered = Lists.of([[data.items.lookup[item] for item in row] for row in negatives])
-    data = replace(data, published=True, negatives=numbered)
+    data = data.with_protocol(published=True, negatives=numbered)
     # This layout leaves a test visit's copy out of the histories, so a training visit's must go.
     mode = options.copies
     if mode == "auto":
         mode = "one" if share_recorded(data, any) > 0.5 else "none"
     if mode == "none" and options.split != "auto":
-        return replace(data, joined=False)
+        return data.with_protocol(joined_histories=False)
     return without_copies(data, mode, data.group_items[data.group_items["split"] == TRAIN])
 
 

@@ -8,7 +8,7 @@ import torch
 
 from .. import ops
 from ..data import Dataset, Index, Lists
-from ..data.dataset import TEST
+from ..data.protocol import TEST
 from ..errors import InputError
 from ..models.base import Model
 from ..models.baselines import Popular, Votes
@@ -38,7 +38,7 @@ class HeldOut:
         self.index, self.new_items_only = index, new_items_only
         visits = data.group_items[data.group_items["split"] == split]
         groups, items = visits["owner"].to_numpy(), visits["item"].to_numpy()
-        self.negatives = data.negatives if split == TEST else None
+        self.negatives = data.protocol.negatives if split == TEST else None
         case = np.arange(len(groups))
         if self.negatives is None:
             groups, case = np.unique(groups, return_inverse=True)

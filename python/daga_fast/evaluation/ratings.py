@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Dataset, Index
-from ..data.dataset import VALIDATION
+from ..data.protocol import VALIDATION
 from ..data.rows import Rows
 from ..models.ratings.ridge import by_owner, design, solve
 from .metrics import intervals

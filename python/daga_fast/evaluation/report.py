@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..data import Dataset, Index
-from ..data.dataset import SPLITS, TEST, TRAIN, VALIDATION
+from ..data.protocol import SPLITS, TEST, TRAIN, VALIDATION
 from ..models import Model
 from . import ratings
 from .ranking import KS, RELIABLE_GROUPS, HeldOut
@@ -23,7 +23,7 @@ def report(
     }
     index = Index(data.known_before(VALIDATION))
     for split in (VALIDATION, TEST):
-        if split == TEST and data.carved:
+        if split == TEST and data.protocol.carved_validation:
             index = Index(data.known_before(TEST))
         name = SPLITS[split]
         if model.rates:
@@ -39,7 +39,7 @@ def report(
         result["notes"].append(
             f"the metrics are unreliable: the test has {test[unit]} {unit}, under {RELIABLE_GROUPS}"
         )
-    if test and not data.joined and test.get("share_in_histories", 0) > 0.5:
+    if test and not data.protocol.joined_histories and test.get("share_in_histories", 0) > 0.5:
         result["notes"].append(
             f"this published split leaks: {test['share_in_histories']:.1%} of test pairs already "
             "stand in a member's history"
@@ -65,9 +65,9 @@ def without_trained(data: Dataset, trained: Dataset) -> Dataset:
         leaked = ordered.index[learned & (ordered["split"] > TRAIN)]
         dropped += len(leaked)
         changes[name] = new.assign(split=new["split"].mask(new.index.isin(leaked), TRAIN))
-        if name == "group_items" and data.negatives is not None:
+        if name == "group_items" and data.protocol.negatives is not None:
             kept = ~new.index[new["split"] == TEST].isin(leaked)
-            changes["negatives"] = data.negatives.take(kept.nonzero()[0])
+            data = data.with_protocol(negatives=data.protocol.negatives.take(kept.nonzero()[0]))
     if not dropped:
         return data
     note = f"{dropped:,} held-out events are not judged, as the model was trained on them"

@@ -1,17 +1,16 @@
 """The models, by name."""
 
 import dataclasses
-import difflib
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..settings import changed
 from .base import Model, NoSettings
 from .baselines import Popular, Usual, Votes
 from .counts.model import DagaPlus, DagaPlusSettings
 from .daga.model import Average, DagaModel, LeastMisery, MostPleasure
-from .daga.network import PAPER, DagaSettings
+from .daga.settings import PAPER, DagaSettings
 from .ratings.paper import RatingModel, RatingSettings
 from .ratings.plus import RatingPlus, RatingPlusSettings
 
@@ -24,7 +23,7 @@ class Preset(NamedTuple):
 MODELS = {
     "daga-plus": Preset(DagaPlus, DagaPlusSettings()),
     "daga": Preset(DagaModel, DagaSettings()),
-    "daga-paper": Preset(DagaModel, DagaSettings(**PAPER)),
+    "daga-paper": Preset(DagaModel, PAPER),
     "ca-mcgrs": Preset(RatingPlus, RatingPlusSettings()),
     "ca-mcgrs-paper": Preset(RatingModel, RatingSettings()),
     "popular": Preset(Popular, NoSettings()),
@@ -48,15 +47,4 @@ def setting_names(name: str) -> list[str]:
 
 def settings_for(name: str, changes: Mapping[str, Any]) -> Any:
     """A model's settings with `changes`, checked."""
-    defaults, names = preset(name).settings, setting_names(name)
-    for setting, value in changes.items():
-        if setting not in names:
-            close = difflib.get_close_matches(setting, names, 1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            raise InputError(f"{name} has no setting {setting!r}{hint}")
-        kind = type(getattr(defaults, setting))
-        if type(value) is not kind and not (kind is float and isinstance(value, int | float)):
-            raise InputError(f"{setting} must be of type {kind.__name__}, not {value!r}")
-        if kind in (int, float) and not 0 <= value < math.inf:
-            raise InputError(f"{setting} must be 0 or more, not {value}")
-    return dataclasses.replace(defaults, **changes)
+    return changed(preset(name).settings, changes, unknown=f"{name} has no setting")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..data import Dataset, Groups, Index, Lists
 from ..data.assemble import context_codes
-from ..data.ids import sample, text
+from ..data.ids import id_list, sample, text
 from ..data.io.table import key
 from ..errors import InputError
 
@@ -29,15 +29,6 @@ class Resolved:
     unknown_items: list[str] = field(default_factory=list)  # of newcomers
     errors: dict[int, str] = field(default_factory=dict)  # requests that cannot be served
     fallback: list[int] = field(default_factory=list)  # requests that name nobody known
-
-
-def id_list(values: Iterable[object] | str) -> list[str]:
-    """A lone id stands for a list of one."""
-    lone = isinstance(values, str) or not isinstance(values, Iterable)
-    return [
-        value.strip() if type(value) is str else text(value)
-        for value in ([values] if lone else values)
-    ]
 
 
 def resolve(

@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from ..data import Dataset, Index
-from ..data.dataset import TRAIN, VALIDATION
+from ..data.protocol import TRAIN, VALIDATION
 from ..errors import InputError
 from ..evaluation.metrics import intervals
 from ..evaluation.ranking import SELECTION, HeldOut
@@ -28,7 +28,7 @@ _FALLBACKS = ("votes", "usual", "popular")
 def default_model(data: Dataset) -> str:
     if data.group_items.empty or data.criteria or data.contexts:
         return "ca-mcgrs"
-    return "average" if data.solo else "daga-plus"
+    return "average" if data.protocol.users_as_groups else "daga-plus"
 
 
 def build(name: str, data: Dataset, changes: Mapping[str, Any]) -> Model:

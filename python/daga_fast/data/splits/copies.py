@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..dataset import TRAIN, Dataset
+from ..dataset import Dataset
 from ..io.times import DAY
+from ..protocol import TRAIN
 
 
 def without_copies(data: Dataset, mode: str, visits: pd.DataFrame | None = None) -> Dataset:
@@ -23,7 +24,7 @@ def without_copies(data: Dataset, mode: str, visits: pd.DataFrame | None = None)
     """
     own, visits = data.user_items, data.group_items if visits is None else visits
     if own.empty or visits.empty:
-        return replace(data, copies="none" if mode == "auto" else mode)
+        return data.with_protocol(copies="none" if mode == "auto" else mode)
     attended = _attendance(data, visits)
     # Only pairs that both tables hold can be copies, and those are few.
     shared = _among(_pairs(own), _pairs(attended))
@@ -50,12 +51,12 @@ def without_copies(data: Dataset, mode: str, visits: pd.DataFrame | None = None)
     solo = np.ones(len(own), bool)
     solo[np.concatenate(found)] = False
     if solo.all():
-        return replace(data, copies=mode)
+        return data.with_protocol(copies=mode)
     note = (
         f"{(~solo).sum():,} rows of user_items repeat a group visit and are counted as that visit"
     )
     kept = own[solo].reset_index(drop=True)
-    return replace(data, user_items=kept, copies=mode, notes=[*data.notes, note])
+    return replace(data, user_items=kept, notes=[*data.notes, note]).with_protocol(copies=mode)
 
 
 def share_recorded(data: Dataset, members: object) -> float:

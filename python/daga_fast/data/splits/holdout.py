@@ -7,7 +7,9 @@ import pandas as pd
 
 from ...errors import InputError
 from ..assemble import NO_SPLIT
-from ..dataset import TEST, TRAIN, VALIDATION, DataOptions, Dataset
+from ..dataset import Dataset
+from ..options import DataOptions
+from ..protocol import TEST, TRAIN, VALIDATION
 
 PERSISTENT_VISITS = 3  # the median visits of a group from which groups count as persistent
 
@@ -37,10 +39,8 @@ def split(data: Dataset, options: DataOptions) -> Dataset:
         splits = _at_random(len(groups), options.held_out, rng)[which]
     else:
         splits = _at_random(len(visits), options.held_out, rng)
-    resplit = replace(
-        data, group_items=visits.assign(split=splits), holdout=holdout, negatives=None
-    )
-    return _histories_follow(resplit)
+    resplit = replace(data, group_items=visits.assign(split=splits))
+    return _histories_follow(resplit.with_protocol(holdout=holdout, negatives=None))
 
 
 def _as_given(data: Dataset, options: DataOptions, rng: np.random.Generator) -> Dataset:
@@ -52,7 +52,7 @@ def _as_given(data: Dataset, options: DataOptions, rng: np.random.Generator) -> 
         holdout = "time"
     else:
         holdout = "event" if held["owner"].isin(train["owner"]).mean() > 0.5 else "group"
-    data = replace(data, holdout=holdout)
+    data = data.with_protocol(holdout=holdout)
     if not (visits["split"] == VALIDATION).any():
         share = options.held_out[0]
         if holdout == "time":
@@ -61,7 +61,8 @@ def _as_given(data: Dataset, options: DataOptions, rng: np.random.Generator) -> 
             carved = _hide(train["owner"].to_numpy(), holdout == "group", share, rng)
         splits = visits["split"].copy()
         splits[train.index[carved]] = VALIDATION
-        data = replace(data, group_items=visits.assign(split=splits), carved=True)
+        data = replace(data, group_items=visits.assign(split=splits))
+        data = data.with_protocol(carved_validation=True)
     return _histories_follow(data)
 
 
@@ -81,7 +82,7 @@ def _by_time(times: pd.Series, held_out: list[float]) -> np.ndarray:
 def _histories_follow(data: Dataset) -> Dataset:
     """Under a split by time, what members did after a cut-off is held out too."""
     own, visits = data.user_items, data.group_items
-    if data.holdout != "time" or "time" not in own:
+    if data.protocol.holdout != "time" or "time" not in own:
         return data
     splits = np.zeros(len(own), np.int8)
     for later in (VALIDATION, TEST):
@@ -101,7 +102,7 @@ def rehearse(train: Dataset, rng: np.random.Generator) -> tuple[Dataset, pd.Data
     Evidence for them from the rest looks as it will when serving, and cannot contain them.
     """
     visits, own = train.group_items, train.user_items
-    if train.holdout == "time":
+    if train.protocol.holdout == "time":
         start = rng.uniform(0.5, 0.95)
         begin, end = np.quantile(visits["time"], [start, min(start + 0.1, 1)], method="higher")
         if "time" in own:
@@ -111,6 +112,6 @@ def rehearse(train: Dataset, rng: np.random.Generator) -> tuple[Dataset, pd.Data
             ~earlier & (visits["time"] <= end)
         ]
     # Mostly as the data was split, and partly the other way: one model serves both kinds of group.
-    groups, whole = visits["owner"].to_numpy(), train.holdout == "group"
+    groups, whole = visits["owner"].to_numpy(), train.protocol.holdout == "group"
     hidden = _hide(groups, whole, 0.1, rng) | _hide(groups, not whole, 0.01, rng)
     return replace(train, group_items=visits[~hidden]), visits[hidden]

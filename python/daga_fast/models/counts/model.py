@@ -14,9 +14,10 @@ from ...data.splits.holdout import rehearse
 from ...nn import FactorMLP
 from ...ops import factor_mlp
 from ...optim import adam
+from ...settings import Amount, Count
 from ..base import Job, Phase, shuffled
 from ..daga.model import DagaModel
-from ..daga.network import DagaSettings
+from ..daga.settings import DagaSettings
 from ..scores import LinearScores
 from .evidence import NAMES, Evidence
 
@@ -31,9 +32,9 @@ _SEEN = [NAMES.index("members_with_item"), NAMES.index("own_visits")]
 
 @dataclass(frozen=True)
 class DagaPlusSettings(DagaSettings):
-    evidence_steps: int = 1600
-    evidence_rate: float = 0.02
-    related_items: int = 128
+    evidence_steps: Count = 1600
+    evidence_rate: Amount = 0.02
+    related_items: Count = 128
 
 
 def _prior_inputs(index: Index) -> Tensor:

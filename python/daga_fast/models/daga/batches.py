@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...data import Index, Lists
 from ..base import MIN_STEPS, shuffled
-from .network import DagaSettings
+from .settings import DagaSettings
 
 MAX_MEMBERS = 512  # the network sees this many members of a larger group, evenly spaced
 _PARTS = 8  # examples made of a persistent group's visits
@@ -36,13 +36,13 @@ class Examples:
         data, self.settings = index.data, settings
         groups, items = (data.group_items[c].to_numpy(np.int64) for c in ("owner", "item"))
         part = np.zeros(len(groups), np.int64)
-        if data.holdout != "group":
+        if data.protocol.holdout != "group":
             part = np.random.default_rng(0).integers(_PARTS, size=len(groups))
         keys, example = np.unique(groups * _PARTS + part, return_inverse=True)
         self.members = data.members.thinned(MAX_MEMBERS).take(keys // _PARTS)
         visited = Lists.of_pairs(example, items, (len(keys), index.items))
         self.histories = index.histories
-        self.sources = self._sources(index, example) if data.joined else None
+        self.sources = self._sources(index, example) if data.protocol.joined_histories else None
         if new_items_only:
             visited = visited.keep(~self._visible(visited))
         self.targets = Lists.joined([self.histories.with_values(None), visited])

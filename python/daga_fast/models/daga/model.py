@@ -15,7 +15,8 @@ from ..base import Job, Model, Phase, grown
 from ..scores import ComputedScores, LinearScores, row_blocks
 from .batches import MAX_MEMBERS, Examples
 from .losses import Losses, SampledLosses
-from .network import DAGA, DagaSettings
+from .network import DAGA
+from .settings import DagaSettings
 
 
 class _NetworkAlone(NamedTuple):

@@ -1,70 +1,15 @@
 """The DAGA network."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ... import ops
-from ...errors import InputError
 from ...nn import FactorAttention, FactorMLP
-from ...ops.pool import MODES
-
-
-@dataclass(frozen=True)
-class DagaSettings:
-    """The `daga` preset. docs/models.md describes each setting."""
-
-    width: int = 192
-    factors: int = 8
-    heads: int = 4
-    layers: int = 2
-    aggregator: str = "attention"
-    residual: bool = True
-    shared_items: bool = True
-    input_dropout: float = 0.4
-    dropout: float = 0.2
-    negatives: int = 5
-    mi_weight: float = 1.0
-    batch_size: int = 256
-    learning_rate: float = 2e-3
-    anneal: bool = True
-    pretrain_epochs: int = 20
-    finetune_epochs: int = 0
-    epochs: int = 8
-    patience: int = 3
-    max_steps: int = 0
-    precision: str = "auto"
-    sampled_items: int = 0
-
-    def __post_init__(self) -> None:
-        if min(self.width, self.factors, self.heads, self.batch_size) < 1:
-            raise InputError("width, factors, heads and batch_size must be at least 1")
-        if self.width % self.factors:
-            raise InputError(f"width {self.width} is not divisible by factors {self.factors}")
-        if not 1 <= self.layers <= 3:
-            raise InputError(f"layers must be 1, 2 or 3, not {self.layers}")
-        if self.aggregator not in MODES:
-            raise InputError(f"aggregator must be one of {', '.join(MODES)}")
-        if self.precision not in ("auto", "float32", "bfloat16"):
-            raise InputError("precision must be auto, float32 or bfloat16")
-        if max(self.dropout, self.input_dropout) >= 1:
-            raise InputError("dropout and input_dropout must be below 1")
-
-
-PAPER: dict[str, Any] = {
-    "residual": False,
-    "shared_items": False,
-    "dropout": 0.0,
-    "learning_rate": 5e-3,
-    "anneal": False,
-    "pretrain_epochs": 100,
-    "finetune_epochs": 100,
-    "epochs": 100,
-    "patience": 0,
-}
+from ...settings import changed
+from .settings import DagaSettings
 
 
 def _linear(width: int, out: int) -> nn.Linear:
@@ -102,7 +47,9 @@ class DAGA(nn.Module):
         self, num_items: int, settings: DagaSettings | None = None, **options: Any
     ) -> None:
         super().__init__()
-        self.settings = s = settings or DagaSettings(**options)
+        self.settings = s = changed(
+            settings or DagaSettings(), options, unknown="DAGA has no setting"
+        )
         width = s.width // s.factors
         self.history = nn.Parameter(nn.init.xavier_uniform_(torch.empty(num_items, s.width)))
         self.history_bias = nn.Parameter(torch.zeros(s.width))

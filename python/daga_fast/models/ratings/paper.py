@@ -1,6 +1,7 @@
 """CA-MCGRS as the paper trains it, and what every rating model shares: top-K and its limits."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -9,11 +10,11 @@ from torch import Tensor
 from ...data import Dataset, Groups, Index, Lists
 from ...data.rows import Rows, fields
 from ...errors import InputError
+from ...settings import Amount, Count, Size
 from ..base import MIN_STEPS, Job, Model, Phase, shuffled
 from ..scores import ComputedScores
 from .network import CAMCGRS
 
-SCENARIOS = ("GRS", "MCGRS", "MC", "SC")
 _SIZES = 16  # larger groups share a token
 _CHUNK = 4096  # rows scored at a time, to stay in cache
 
@@ -22,21 +23,17 @@ _CHUNK = 4096  # rows scored at a time, to stay in cache
 class RatingSettings:
     """The `ca-mcgrs-paper` preset. docs/models.md describes each setting."""
 
-    scenario: str = "MC"
-    width: int = 16
-    heads: int = 4
-    dense: int = 64
-    learning_rate: float = 0.01
-    batch_size: int = 32
-    max_steps: int = 512
-    epochs: int = 100
-    patience: int = 10
+    scenario: Literal["GRS", "MCGRS", "MC", "SC"] = "MC"
+    width: Size = 16
+    heads: Size = 4
+    dense: Size = 64
+    learning_rate: Amount = 0.01
+    batch_size: Size = 32
+    max_steps: Size = 512
+    epochs: Count = 100
+    patience: Count = 10
 
     def __post_init__(self) -> None:
-        if self.scenario not in SCENARIOS:
-            raise InputError(f"scenario must be one of {', '.join(SCENARIOS)}")
-        if min(self.width, self.heads, self.dense, self.batch_size, self.max_steps) < 1:
-            raise InputError("width, heads, dense, batch_size and max_steps must be at least 1")
         if self.width % self.heads:
             raise InputError(f"width {self.width} is not divisible by heads {self.heads}")
 

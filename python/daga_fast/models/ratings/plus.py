@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...data import Dataset, Index
 from ...data.rows import Rows, fields
+from ...settings import Count
 from .paper import RatingModel, RatingSettings
 from .ridge import by_owner, design, solve
 from .tastes import RANK, Individual, Tastes, item_traits
@@ -32,8 +33,8 @@ _NETWORK_ROWS = 50_000  # folds are fitted until the network has this many rows
 
 @dataclass(frozen=True)
 class RatingPlusSettings(RatingSettings):
-    epochs: int = 20
-    patience: int = 0
+    epochs: Count = 20
+    patience: Count = 0
 
 
 class RatingPlus(RatingModel):

@@ -1,0 +1,51 @@
+"""DAGA's settings. docs/models.md describes each."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ...errors import InputError
+from ...settings import Amount, Count, Share, Size
+
+
+@dataclass(frozen=True)
+class DagaSettings:
+    """The `daga` preset."""
+
+    width: Size = 192
+    factors: Size = 8
+    heads: Size = 4
+    layers: Literal[1, 2, 3] = 2
+    aggregator: Literal["attention", "mean", "max"] = "attention"
+    residual: bool = True
+    shared_items: bool = True
+    input_dropout: Share = 0.4
+    dropout: Share = 0.2
+    negatives: Count = 5
+    mi_weight: Amount = 1.0
+    batch_size: Size = 256
+    learning_rate: Amount = 2e-3
+    anneal: bool = True
+    pretrain_epochs: Count = 20
+    finetune_epochs: Count = 0
+    epochs: Count = 8
+    patience: Count = 3
+    max_steps: Count = 0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    sampled_items: Count = 0
+
+    def __post_init__(self) -> None:
+        if self.width % self.factors:
+            raise InputError(f"width {self.width} is not divisible by factors {self.factors}")
+
+
+PAPER = DagaSettings(
+    residual=False,
+    shared_items=False,
+    dropout=0.0,
+    learning_rate=5e-3,
+    anneal=False,
+    pretrain_epochs=100,
+    finetune_epochs=100,
+    epochs=100,
+    patience=0,
+)
