@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ MAX_IDS = 20_000_000  # of each kind
 MAX_ROWS = 200_000_000  # in each table
 _SPLIT_NAMES = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "test": 2}
 NO_SPLIT = -1
+_NOT_GIVEN = ("", "na", "n/a", "nan", "null")
 
 Codes = dict[str, np.ndarray]  # by table
 
@@ -52,31 +54,35 @@ def assemble(
     members = Lists.of_pairs(*pairs, (len(groups), len(users))).with_values(None)
 
     rated = [tables[name] for name in ("group_ratings", "user_ratings") if name in tables]
-    criteria = list(options.criteria or []) if rated else []
-    contexts = {
-        name: _context_values(name, rated, known) for name in options.contexts or [] if rated
-    }
+    logs = [tables[name] for name in EVENT_TABLES if name in tables]
+    criteria = list(options.criteria or [])
+    if known is None:
+        _check_named("criterion", criteria, rated)
+        _check_named("context", options.contexts or [], logs)
+    contexts = {name: _context_values(name, logs, known) for name in options.contexts or []}
     frames: dict[str, Any] = dict.fromkeys(EVENT_TABLES, events())
     kinds = set()
     for name in filter(tables.__contains__, EVENT_TABLES):
         table, by_group = tables[name], name.startswith("group")
         owners = (group_codes if by_group else user_codes)[name]
         frame = events(owners, item_codes[name], _splits(table) if by_group else 0)
-        if name.endswith("ratings"):
-            frame["rating"] = table.numbers("rating").astype(np.float32)
-            frames[name] = frame.assign(**rating_fields(table, criteria, contexts, by_group))
-            continue
+        table = replace(table, claimed=[*criteria, *contexts])
         if "time" in table and len(table):
             times = read_times(table, "time", options.time_format)
             frame["time"] = times.seconds
             kinds.add(times.dates)
         if "booking" in table:
             frame["booking"] = _fingerprints(table.text("booking"))
-        frames[name] = without_repeats(frame)
+        table = tables[name]
+        if name.endswith("ratings"):
+            frame["rating"] = table.numbers("rating").astype(np.float32)
+            frames[name] = frame.assign(**rating_fields(table, criteria, contexts, by_group))
+            continue
+        frames[name] = without_repeats(frame.assign(**rating_fields(table, [], contexts, False)))
         if dropped := len(frame) - len(frames[name]):
             notes.append(f"{table.name}: {dropped:,} rows repeat another's time or booking")
     if len(kinds) > 1:
-        raise InputError("one of user_items and group_items has dates, the other plain numbers")
+        raise InputError("one table's times are dates, and another's plain numbers")
     return Dataset(
         users,
         items,
@@ -90,6 +96,14 @@ def assemble(
         dates=True in kinds,
         notes=notes,
     )
+
+
+def _check_named(kind: str, names: list[str], tables: list[Table]) -> None:
+    for name in names:
+        if not any(name in table for table in tables):
+            columns = dict.fromkeys(c for table in tables for c in table.data.column_names)
+            has = f"there are {sample(columns, 12)}" if tables else "there are no ratings"
+            raise InputError(f"the {kind} {name!r} names no column; {has}")
 
 
 def without_repeats(frame: pd.DataFrame) -> pd.DataFrame:
@@ -170,7 +184,7 @@ def _context_values(name: str, tables: list[Table], known: Dataset | None) -> li
     before = known.contexts.get(name, []) if known else []
     found = Ids.of_columns(table.text(name) for table in tables if name in table).names
     values: dict[str, str] = {}
-    for value in (*before, *filter(None, found)):
+    for value in (*before, *(value for value in found if _label(value) not in _NOT_GIVEN)):
         values.setdefault(_label(value), value)
     return list(values.values())
 
@@ -212,8 +226,10 @@ def _item_columns(
 ) -> dict[str, list[str]]:
     if table is None or items is None:
         return {}
-    names = table.other_columns("item")
+    names = table.other_columns("item", "latitude", "longitude")
     cells = pd.DataFrame({key(name): table.text(name).to_numpy() for name in names}, index=items)
+    for name, degrees in table.coordinates().items():
+        cells[name] = ["" if np.isnan(value) else repr(value) for value in degrees.tolist()]
     differs = cells.index.duplicated() & ~cells.reset_index().duplicated().to_numpy()
     table.check(differs, "item", "stands twice, with different details")
     return cells[~cells.index.duplicated()].reindex(range(count), fill_value="").to_dict("list")

@@ -1,7 +1,9 @@
 """The public data sets by name: downloaded once, checked and cached."""
 
+import hashlib
 import logging
 import os
+import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +13,15 @@ from ..errors import InputError
 HOST = "https://raw.githubusercontent.com/"
 _GROUPIM = "CrowdDynamicsLab/GroupIM/899890e3c2486ffe40b202718e99cd37b8a85502/data/"
 _BASELINES = "FDUDSDE/WWW2023GroupRecBaselines/96fd6e4c6ed00bcb176a16f1cde4ed64acdafc69/data/"
+_RECDATA = "irecsys/RecData/58cc6e96799634a72fbad87f57016e20ba7274b6/"
 
 
 @dataclass(frozen=True)
 class Known:
     path: str
     credit: str
-    files: dict[str, str]  # each one's SHA-256
+    files: dict[str, str]  # each one's SHA-256, by its address below `path`
+    archive: str | None = None  # the zip file below `path` that holds them, if they stand in one
 
 
 KNOWN = {
@@ -56,8 +60,22 @@ KNOWN = {
             "userRatingTrain.txt": "98ddb79ab9f1bdabd8a7086a90b56b5f99a28e609bc26f593c1774dc0e912cf3",
         },
     ),
+    "gowalla-nyc": Known(
+        "rohitpandey13/academy/7e7919ac6ad5b4c299c7368c05953964820acb8f/",
+        "Cho, Myers and Leskovec, KDD 2011",
+        {
+            "tutorials/geo-located-data/jupyter/notebooks/data/gowalla_events.csv.gz": "82bde51330ab2532dea8965197464dcdc5c29b89511656af7e76c226b79061f5",
+            "orioles/geo-located-anomalydetect-spark-cassandra-scala/cql/gowalla_users.nyc.csv": "75aa898a90334d70dc1a34bbdbe4144b16136c186ef042da32ce163d55148620",
+        },
+    ),
+    "depaul-movie": Known(
+        _RECDATA + "context-aware_data_sets/",
+        "Zheng, Mobasher and Burke, ICDMW 2015",
+        {"ratings.txt": "81c5f24813e822e542fe37c7b22ac12240c1758b82f70a431c2841c873ff2305"},
+        archive="Movie_DePaulMovie.zip",
+    ),
     "itm-rec": Known(
-        "irecsys/RecData/58cc6e96799634a72fbad87f57016e20ba7274b6/ITM-Rec/",
+        _RECDATA + "ITM-Rec/",
         "Zheng, LAK 2023",
         {
             "ITM-Rec.zip": "15f7996d4d58a4861dfac412f6d3690c49d9e7ea34514d40fe828cfbd0b1b406",
@@ -74,22 +92,41 @@ def fetch(name: str) -> Path:
     folder = Path(os.environ.get("DAGA_FAST_DATA") or pooch.os_cache("daga_fast")) / name
     logging.getLogger("daga_fast").info("%s: please cite %s", name, known.credit)
     for file, checksum in known.files.items():
-        path = folder / file
+        path = folder / Path(file).name
         # Checked here, as pooch would replace a file that its owner may have changed on purpose.
         if path.exists() and pooch.file_hash(str(path)) != checksum:
             raise InputError(f"{path} is not the published file; delete it, or pass its folder")
         if path.exists():
             continue
         try:
-            pooch.retrieve(HOST + known.path + file, checksum, file, folder)
-        except (OSError, ValueError) as error:
+            if known.archive:
+                _from_archive(HOST + known.path + known.archive, path, checksum)
+            else:
+                pooch.retrieve(HOST + known.path + file, checksum, path.name, folder)
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
             cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
             raise InputError(
                 f"cannot download {file} ({cause}). Put {', '.join(known.files)} from "
-                f"{HOST}{known.path} into {folder}"
+                f"{HOST}{known.path}{known.archive or ''} into {folder}"
             ) from error
     if "ITM-Rec.zip" in known.files and not (folder / "group.csv").exists():
         with zipfile.ZipFile(folder / "ITM-Rec.zip") as archive:
             for file in ("items.csv", "ratings.csv", "group_ratings.csv", "group.csv"):
                 (folder / file).write_bytes(archive.read(f"ITM-Rec/{file}"))
     return folder
+
+
+def _from_archive(url: str, path: Path, checksum: str) -> None:
+    """Writes the archive's file that has this name and checksum."""
+    import pooch
+
+    with tempfile.TemporaryFile() as download:
+        pooch.HTTPDownloader()(url, download, None)
+        with zipfile.ZipFile(download) as archive:
+            for name in archive.namelist():
+                content = archive.read(name) if Path(name).name == path.name else b""
+                if hashlib.sha256(content).hexdigest() == checksum:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                    return
+    raise ValueError(f"no {path.name} with the expected hash")

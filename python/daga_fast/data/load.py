@@ -11,14 +11,15 @@ from ..errors import InputError
 from .assemble import LAYOUT, assemble
 from .dataset import Dataset, events
 from .download import KNOWN, fetch
-from .ids import sample
+from .ids import Ids, sample
 from .io.table import SUFFIXES, Table, TableSource, key, read_table
 from .options import DataOptions
-from .published import READERS
+from .published import EXPORTS, READERS
 from .splits.copies import without_copies
 from .splits.holdout import split
 
 Source = str | Path | Mapping[str, TableSource]
+ALONE = "user: "  # starts the id of a group of one, where the user's own id would be ambiguous
 MAX_ATTENDANCE = 200_000_000  # group visits, each counted once for each member
 
 
@@ -31,13 +32,15 @@ def load(
     if not isinstance(source, Mapping):
         source = _folder(source)
         reader = next((r for mark, r in READERS.items() if (source / mark).exists()), None)
+        if export := next((e for mark, e in EXPORTS.items() if (source / mark).exists()), None):
+            source, options = export(source, options)
     if reader and isinstance(source, Path):
         data = reader(source, options, known)
     else:
         data = _own_layout(read_tables(source, options), options, known)
     if not options.individual_histories:
         data = replace(data, user_items=events()).with_protocol(joined_histories=True)
-    return split(data, options)
+    return split(data, replace(options, held_out=options.shares))
 
 
 def read_tables(source: Source, options: DataOptions) -> dict[str, Table]:
@@ -78,12 +81,12 @@ def _files(folder: Path) -> dict[str, TableSource]:
 
 def _own_layout(tables: dict[str, Table], options: DataOptions, known: Dataset | None) -> Dataset:
     filled = {name for name, table in tables.items() if len(table)}
-    if not filled & {"user_items", "group_items", "group_ratings"}:
-        raise InputError("the data has no rows in group_items, user_items or group_ratings")
+    if not filled & {"user_items", "group_items", "user_ratings", "group_ratings"}:
+        raise InputError("the data has no rows of visits or of ratings")
     notes = []
     if solo := not filled & {"group_items", "group_ratings"}:
         notes.append("there are no group visits, so each user is judged as a group of one")
-        tables = _users_as_groups(tables)
+        tables = _users_as_groups(tables, known)
     elif "members" not in filled and "group_items" in filled:
         if "user_items" in filled:
             raise InputError("user_items and group_items need a members table to join them")
@@ -107,14 +110,27 @@ def _own_members(visits: Table, column: str) -> Table:
     return replace(visits, data=pa.table({"group": ids, "user": ids}), renames={})
 
 
-def _users_as_groups(tables: dict[str, Table]) -> dict[str, Table]:
-    own = tables["user_items"]
-    columns = {name: own[name] for name in ("item", "time", "booking", "split") if name in own}
-    visits = replace(own, data=pa.table({"group": own.ids("user"), **columns}), renames={})
-    members = _own_members(own, "user")
-    if "members" in tables:  # groups with no visits can still be named in a request
-        given = pa.table({name: tables["members"].ids(name) for name in ("group", "user")})
-        if not pc.any(pc.is_in(given["group"], members["group"])).as_py():
-            members = replace(members, data=pa.concat_tables([members.data, given]))
-    rest = {name: tables[name] for name in ("items",) if name in tables}
-    return {"members": members, "group_items": visits, **rest}
+def _users_as_groups(tables: dict[str, Table], known: Dataset | None) -> dict[str, Table]:
+    """Each user's rows as those of a group of one, which has the user's id unless the groups of
+    `members` use the same ids. Those have no events, but can be named in a request."""
+    own = {n: tables[n] for n in ("user_items", "user_ratings") if n in tables and len(tables[n])}
+    users = Ids.of_columns(table.ids("user") for table in own.values()).array
+    rosters, prefix = [], ""
+    if "members" in tables:
+        rosters = [pa.table({name: tables["members"].ids(name) for name in ("group", "user")})]
+        prefix = ALONE if pc.any(pc.is_in(rosters[0]["group"], users)).as_py() else ""
+    if known is not None and pc.any(pc.starts_with(known.groups.array, ALONE)).as_py():
+        prefix = ALONE
+    rosters.append(
+        pa.table({"group": pc.binary_join_element_wise(prefix, users, ""), "user": users})
+    )
+    result = {name: tables[name] for name in ("items", "eligible") if name in tables}
+    for name, table in own.items():
+        groups = pc.binary_join_element_wise(prefix, table.ids("user"), "")
+        result[name.replace("user", "group")] = replace(
+            table,
+            data=table.data.append_column("group of one", groups),
+            renames={**table.renames, "group": "group of one"},
+        )
+    members = replace(next(iter(own.values())), data=pa.concat_tables(rosters), renames={})
+    return {"members": members, **result}

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ..errors import InputError
 from .conditions import matches
-from .io.table import Table, TableSource, read_table
+from .io.table import Table, TableSource, key, read_table
 from .io.times import read_times
 
 
@@ -33,6 +33,7 @@ def prepare(
     guest_separator: str | None = None,
     ignore_users: Sequence[str] = (),
     time_format: str | None = None,
+    contexts: Sequence[str] = (),
 ) -> Prepared:
     """People who share a booking, or an item within `window` (as "30min"), were one group.
 
@@ -43,6 +44,7 @@ def prepare(
         where: conditions that a row must meet, as "status!=cancelled".
         guest_separator: splits a user cell that lists several people.
         ignore_users: placeholders, as "guest", that are nobody.
+        contexts: columns to carry over to the visits. A group's is its earliest row's.
     """
     table = read_table(log, ("user", "item"), columns, "the log")
     for name in columns or ():
@@ -58,6 +60,10 @@ def prepare(
         dropped[f"no {name}"] = int((~kept).sum())
         table = table.filter(kept)
     rows = pd.DataFrame({name: table.ids(name).to_numpy() for name in ("user", "item")})
+    places = pd.DataFrame(table.coordinates()).assign(item=rows["item"])
+    carried = {f"context{i}": name for i, name in enumerate(contexts)}
+    rows = rows.assign(**{ours: table.text(name).to_numpy() for ours, name in carried.items()})
+    table = replace(table, claimed=contexts)
     dates = False
     if "time" in table and len(table):
         times = read_times(table, "time", time_format)
@@ -96,7 +102,10 @@ def prepare(
     if dates:
         rows["time"] = pd.to_datetime(rows["time"], unit="s").dt.round("us")
 
-    tables = _tables(rows)
+    tables = _tables(rows, list(carried))
+    if "time" in map(key, contexts):
+        carried["time"] = "timestamp"
+    tables = {name: events.rename(columns=carried) for name, events in tables.items()}
     sizes = tables["members"].groupby("group").size().value_counts().sort_index()
     report = {
         "rows": total,
@@ -117,6 +126,9 @@ def prepare(
             )
         if not own["item"].isin(visits["item"]).any():
             tables["items"] = rows[["item"]].drop_duplicates()
+    if "latitude" in places:  # a place's fixes differ a little, and a few are far off
+        tables["items"] = places[places["item"].isin(rows["item"])].groupby("item").median()
+        tables["items"] = tables["items"].reset_index()
     return Prepared({name: t for name, t in tables.items() if len(t)}, report)
 
 
@@ -173,11 +185,15 @@ def _name(members: list[str]) -> str:
     return "g" + hashlib.sha256(json.dumps(members).encode()).hexdigest()[:16]
 
 
-def _tables(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _tables(rows: pd.DataFrame, contexts: list[str]) -> dict[str, pd.DataFrame]:
     details = [name for name in ("item", "time", "booking") if name in rows]
     together = rows.duplicated("visit", keep=False)
     shared = rows[together].sort_values(["visit", "user"])
     visits = shared.groupby("visit")[details].min()
+    if contexts:
+        in_order = shared.sort_values("time", kind="stable") if "time" in shared else shared
+        given = in_order[contexts].mask(in_order[contexts] == "")
+        visits[contexts] = given.groupby(in_order["visit"]).first().fillna("")
     starts = np.flatnonzero(~shared.duplicated("visit"))
     rosters = np.split(shared["user"].to_numpy(object), starts[1:]) if len(starts) else []
     visits.insert(0, "group", [_name(roster.tolist()) for roster in rosters])
@@ -185,6 +201,6 @@ def _tables(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     tables = {
         "members": members.drop_duplicates(),
         "group_items": visits,
-        "user_items": rows[~together][["user", *details]],
+        "user_items": rows[~together][["user", *details, *contexts]],
     }
     return {name: t.sort_values(list(t.columns), ignore_index=True) for name, t in tables.items()}

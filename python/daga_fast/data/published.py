@@ -12,9 +12,10 @@ import pyarrow as pa
 from ..errors import InputError
 from .assemble import assemble
 from .dataset import Dataset
-from .io.table import Table, read_table
+from .io.table import Table, TableSource, key, read_table
 from .lists import Lists
 from .options import DataOptions
+from .prepare import prepare
 from .protocol import TRAIN
 from .splits.copies import share_recorded, without_copies
 
@@ -103,15 +104,35 @@ def itm_rec(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
     if (folder / "items.csv").exists():
         items = read_table(folder / "items.csv", ("item", "title"))
         tables["items"] = replace(items, data=pa.table({c: items[c] for c in ("item", "title")}))
-    defaults = {"criteria": ["App", "Data", "Ease"], "contexts": ["Class", "Semester", "Lockdown"]}
-    chosen = {name: value for name, value in defaults.items() if getattr(options, name) is None}
-    options = replace(options, **chosen)  # type: ignore[arg-type]
+    options = options.with_defaults(
+        criteria=["App", "Data", "Ease"], contexts=["Class", "Semester", "Lockdown"]
+    )
     if "class" in np.char.lower(options.contexts or [""]):
         # A class can take the projects that its students were asked to rate.
         tables["eligible"] = tables["user_ratings"]
     data = assemble(tables, options, known)
     return replace(data, eligible={c: v for c, v in data.eligible.items() if c.lower() == "class"})
 
+
+def gowalla(folder: Path, options: DataOptions) -> tuple[dict[str, TableSource], DataOptions]:
+    """A log of check-ins with no header. Friends within 30 minutes are a group."""
+    names = ["user", "time", "latitude", "longitude", "item"]
+    log = pd.read_csv(folder / "gowalla_events.csv.gz", sep="\t", names=names, dtype=str)
+    friends = read_table(folder / "gowalla_users.nyc.csv", ("uid", "fid")).data.to_pandas()
+    prepared = prepare(log, window="30min", friends=friends.set_axis(["user", "friend"], axis=1))
+    return dict(prepared.tables), options.with_defaults(held_out=[0.1, 0.2])
+
+
+def depaul_movie(folder: Path, options: DataOptions) -> tuple[dict[str, TableSource], DataOptions]:
+    options = options.with_defaults(contexts=["Time", "Location", "Companion"])
+    ratings = read_table(folder / "ratings.txt", ("user", "item", "rating")).data.to_pandas()
+    if "time" not in map(key, options.contexts or []):
+        ratings = ratings.drop(columns="Time", errors="ignore")  # weekday or weekend
+    return {"user_ratings": ratings}, options
+
+
+# The data sets that become tables of our own layout, by the file that marks each.
+EXPORTS = {"gowalla_events.csv.gz": gowalla, "ratings.txt": depaul_movie}
 
 Reader = Callable[[Path, DataOptions, Dataset | None], Dataset]
 # Each layout, by the file that marks it.

@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn, TypeAlias
 
@@ -23,6 +23,8 @@ _DELIMITERS = ",;\t|"
 _USUAL_NAMES = {
     **{name: (f"{name}_id", f"{name}id") for name in ("user", "item", "group", "booking")},
     "time": ("timestamp", "datetime", "date"),
+    "latitude": ("lat",),
+    "longitude": ("lon", "lng"),
 }
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
@@ -47,6 +49,7 @@ class Table:
     data: pa.Table
     renames: Mapping[str, str]  # the file's name for each of our columns
     place: Callable[[int], str]  # where a row stands in the source
+    claimed: Sequence[str] = ()  # contexts and criteria, which are none of our own columns
 
     def __len__(self) -> int:
         return self.data.num_rows
@@ -54,15 +57,17 @@ class Table:
     def _position(self, column: str) -> int | None:
         names = [key(name) for name in self.data.column_names]
         for wanted in _spellings(column, self.renames):
+            if column == "time" and wanted in map(key, self.claimed) and column not in self.renames:
+                continue
             if names.count(wanted) > 1:
                 raise InputError(f"{self.name} has two columns named {wanted!r}")
             if wanted in names:
                 return names.index(wanted)
         return None
 
-    def other_columns(self, column: str) -> list[str]:
-        own = self._position(column)
-        return [name for i, name in enumerate(self.data.column_names) if i != own and key(name)]
+    def other_columns(self, *columns: str) -> list[str]:
+        own = set(map(self._position, columns))
+        return [name for i, name in enumerate(self.data.column_names) if i not in own and key(name)]
 
     def __contains__(self, column: str) -> bool:
         return self._position(column) is not None
@@ -90,7 +95,7 @@ class Table:
 
     def filter(self, wanted: np.ndarray) -> "Table":
         rows = np.flatnonzero(wanted)
-        return Table(self.name, self.data.take(rows), self.renames, lambda r: self.place(rows[r]))
+        return replace(self, data=self.data.take(rows), place=lambda r: self.place(rows[r]))
 
     def text(self, column: str) -> pa.ChunkedArray:
         """Trimmed, with "" for an empty cell."""
@@ -112,6 +117,17 @@ class Table:
         mangled = mangled.filter(pc.match_substring_regex(mangled, r"^\d[.,]\d+E\+\d\d$"))
         self.check(pc.is_in(ids, mangled), column, "looks like an id that a spreadsheet rounded")
         return ids
+
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """`latitude` and `longitude` in degrees, NaN where empty; nothing if there are none."""
+        if "latitude" not in self and "longitude" not in self:
+            return {}
+        degrees = {name: self.numbers(name, optional=True) for name in ("latitude", "longitude")}
+        unplaced = np.isnan(degrees["latitude"]) & np.isnan(degrees["longitude"])
+        for name, limit in (("latitude", 90), ("longitude", 180)):
+            self.check(np.abs(degrees[name]) > limit, name, f"is not from -{limit} to {limit}")
+            self.check(np.isnan(degrees[name]) & ~unplaced, name, "is empty, but the other is not")
+        return degrees
 
     def numbers(self, column: str, *, optional: bool = False) -> np.ndarray:
         """With `optional`, an empty cell is NaN."""
