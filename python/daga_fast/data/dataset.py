@@ -9,7 +9,7 @@ import pandas as pd
 
 from .ids import Ids
 from .lists import Lists
-from .protocol import TEST, TRAIN, VALIDATION, Protocol
+from .protocol import ADDED, TEST, TRAIN, VALIDATION, Protocol
 
 EVENT_TABLES = ("user_items", "group_items", "user_ratings", "group_ratings")
 
@@ -22,6 +22,9 @@ class Dataset:
     history held the visit, or -1.
     Ratings have `rating`, `criterion0`... (NaN where
     empty) and `context0`... (-1 where empty).
+
+    Any table may have `doubtful`: the row may only repeat another event, so no model learns from
+    it or is judged with it.
     """
 
     users: Ids
@@ -53,9 +56,20 @@ class Dataset:
         return replace(self, protocol=replace(self.protocol, **changes))
 
     def up_to(self, split: int) -> Self:
-        """Without the events of later splits."""
-        tables = {name: getattr(self, name) for name in EVENT_TABLES}
+        """Without the events of later splits, and without doubtful rows."""
+        tables = {name: _trusted(getattr(self, name)) for name in EVENT_TABLES}
         return replace(self, **{name: _rows(t, t["split"] <= split) for name, t in tables.items()})
+
+    @property
+    def has_doubtful_rows(self) -> bool:
+        tables = (getattr(self, name) for name in EVENT_TABLES)
+        return any("doubtful" in table and table["doubtful"].any() for table in tables)
+
+    def with_doubtful_rows(self) -> Self:
+        """As if no row were doubtful."""
+        tables = {name: getattr(self, name) for name in EVENT_TABLES}
+        cleared = {name: t.drop(columns="doubtful", errors="ignore") for name, t in tables.items()}
+        return replace(self, **cleared)
 
     def known_before(self, split: int) -> Self:
         """What a model may draw on when it is judged on `split`."""
@@ -64,8 +78,15 @@ class Dataset:
         )
 
     def servable(self) -> Self:
-        """What a model may draw on when it recommends."""
-        return self.known_before(TEST) if self.protocol.published else self
+        """What a model may draw on when it recommends. A member's doubtful rating is among it, as
+        nothing else says that they have had the item."""
+        if self.protocol.published:
+            return self.known_before(TEST)
+        return replace(self.up_to(ADDED), user_ratings=self.user_ratings)
+
+
+def _trusted(table: pd.DataFrame) -> pd.DataFrame:
+    return _rows(table, ~table["doubtful"]) if "doubtful" in table else table
 
 
 def _rows(table: pd.DataFrame, wanted: pd.Series) -> pd.DataFrame:

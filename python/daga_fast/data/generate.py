@@ -37,6 +37,78 @@ def interactions(
     }
 
 
+def timed_log(
+    users: int = 600, items: int = 600, outings: int = 20_000, days: int = 180, seed: int = 0
+) -> dict[str, pd.DataFrame]:
+    """Dated visits, about a tenth of them by two to four friends, to places with coordinates.
+
+    Places lie in neighbourhoods of about 20, and each is busy at its own hour, on working days or
+    at weekends. An outing starts at a favourite, a place that is in fashion, or one near home. It
+    may go on to the place that usually follows, or to another close by. No row copies another.
+    """
+    rng = np.random.default_rng(seed)
+    areas = max(min(users // 8, items // 20), 1)
+    centres = rng.normal((40.7, -74.0), 0.05 * np.sqrt(max(areas / 30, 1)), (areas, 2))
+    places = centres[np.arange(items) % areas] + rng.normal(0, 0.002, (items, 2))
+    busy_hour, at_weekends = rng.uniform(8, 20, items), rng.random(items) < 0.3
+
+    def near(home: np.ndarray, count: int, skew: float) -> np.ndarray:
+        """A user or an item in the neighbourhood of each `home`, which is a user or an item."""
+        rank = (rng.random(home.shape) ** skew * (count // areas)).astype(np.int64)
+        return rank * areas + home % areas
+
+    follower = near(np.arange(items), items, 1)
+    homes = np.tile(np.arange(users)[:, None], 4)
+    far = rng.integers(items, size=homes.shape)
+    favourites = np.where(rng.random(homes.shape) < 0.5, near(homes, items, 1), far)
+    weeks = max(days // 7, 1)
+    in_fashion = rng.integers(items, size=(weeks, max(items // 200, 1)))
+
+    leader = (rng.random(outings) ** 1.5 * users).astype(np.int64)
+    week, reason = rng.integers(weeks, size=outings), rng.random(outings)
+    item = np.select(
+        [reason < 0.35, reason < 0.5],
+        [
+            favourites[leader, rng.integers(4, size=outings)],
+            in_fashion[week, rng.integers(in_fashion.shape[1], size=outings)],
+        ],
+        near(leader, items, 2),
+    )
+    weekday = np.where(at_weekends[item], rng.integers(5, 7, outings), rng.integers(0, 5, outings))
+    hour = (7 * week + weekday) * 24 + rng.normal(busy_hour[item], 1)
+    stops = [pd.DataFrame({"user": leader, "item": item, "hour": hour})]
+    for _ in range(2):
+        last = stops[-1][rng.random(len(stops[-1])) < 0.4]
+        here = last["item"].to_numpy()
+        onward = np.where(rng.random(len(last)) < 0.6, follower[here], near(here, items, 1))
+        later = last["hour"] + rng.uniform(1, 3, len(last))
+        stops.append(last.assign(item=onward, hour=later)[onward != here])
+    log = pd.concat(stops).sort_values("hour", ignore_index=True)
+    monday = pd.Timestamp("2024-01-01")
+    log["time"] = monday + pd.to_timedelta((log.pop("hour") * 3600).round(), unit="s")
+
+    # Each user has two circles of friends, and a group is named by its leader and circle.
+    together = rng.random(len(log)) < 0.1
+    visits = log[together].reset_index(drop=True)
+    visits.insert(0, "group", 2 * visits.pop("user") + rng.integers(2, size=len(visits)))
+    groups = np.unique(visits["group"])
+    invited = np.repeat(groups, rng.integers(1, 4, len(groups)))
+    members = pd.DataFrame(
+        {
+            "group": np.append(groups, invited),
+            "user": np.append(groups // 2, near(invited // 2, users, 1)),
+        }
+    )
+    return {
+        "members": members.drop_duplicates().sort_values(["group", "user"], ignore_index=True),
+        "user_items": log[~together].reset_index(drop=True),
+        "group_items": visits,
+        "items": pd.DataFrame(
+            {"item": np.arange(items), "latitude": places[:, 0], "longitude": places[:, 1]}
+        ),
+    }
+
+
 def ratings(
     rows: int = 2000, groups: int = 150, items: int = 60, seed: int = 0
 ) -> dict[str, pd.DataFrame]:

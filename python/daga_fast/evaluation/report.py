@@ -21,19 +21,31 @@ def report(
         "details": {},
         "notes": list(data.notes),
     }
+
+    def judged(split: int, index: Index) -> tuple[dict[str, float], dict[str, Any]]:
+        if model.rates:
+            return ratings.report(model, data, split, index)
+        return HeldOut(data, split, index, new_items_only).report(model, ks)
+
     index = Index(data.known_before(VALIDATION))
     for split in (VALIDATION, TEST):
         if split == TEST and data.protocol.carved_validation:
             index = Index(data.known_before(TEST))
         name = SPLITS[split]
-        if model.rates:
-            result[name], details = ratings.report(model, data, split, index)
-        else:
-            result[name], details = HeldOut(data, split, index, new_items_only).report(model, ks)
+        result[name], details = judged(split, index)
         result["details"][name] = details
         if not details:
             result["notes"].append(f"nothing is held out for {name}, so it has no metrics")
     test = result["details"]["test"]
+    if test and data.has_doubtful_rows:
+        trusting, _ = judged(TEST, Index(data.with_doubtful_rows().known_before(TEST)))
+        test["with_possible_copies"] = trusting
+        shown = "rmse" if model.rates else f"ndcg@{ks[len(ks) // 2]}"
+        if trusting:
+            result["notes"].append(
+                "the metrics leave out rows that may be copies of held-out events; with those "
+                f"rows, test {shown} is {trusting[shown]:.3f}, not {result['test'][shown]:.3f}"
+            )
     if test and not test["reliable"]:
         unit = "ratings" if model.rates else "groups"
         result["notes"].append(
