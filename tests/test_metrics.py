@@ -9,7 +9,7 @@ from daga_fast.data import Index, load
 from daga_fast.evaluation.metrics import Ranks, intervals, per_case
 from daga_fast.evaluation.ranking import HeldOut
 from daga_fast.evaluation.ratings import ndcg
-from daga_fast.models.base import Model
+from daga_fast.models import Ranker
 from daga_fast.models.scores import ComputedScores
 
 from .support import town
@@ -21,7 +21,7 @@ def ranks_of(scores, relevant):
     return Ranks(case, (scores[case] > own).sum(1), (scores[case] == own).sum(1), len(scores))
 
 
-class Fixed(Model):
+class Fixed(Ranker):
     def __init__(self, scores):
         super().__init__(None, None)
         self.table = torch.as_tensor(scores, dtype=torch.float32)

@@ -7,7 +7,7 @@ import torch
 
 from daga_fast import DAGA, InputError, Recommender
 from daga_fast.data import DataOptions, Index, load
-from daga_fast.models import MODELS
+from daga_fast.models import MODELS, Ranker
 from daga_fast.models.counts import evidence
 from daga_fast.models.daga.batches import Examples
 from daga_fast.models.daga.losses import Losses
@@ -16,7 +16,7 @@ from daga_fast.models.daga.settings import DagaSettings
 
 from .support import NETWORK, QUICK, frame, quick, random_visits, town
 
-RANKERS = [name for name, preset in MODELS.items() if not preset.kind.rates]
+RANKERS = [name for name, preset in MODELS.items() if issubclass(preset.kind, Ranker)]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
@@ -249,7 +249,7 @@ def test_an_explanation_counts_a_one_off_group_as_its_score_does():
     tables = town()
     tables["group_items"]["split"] = "train"
     model = Recommender("daga-plus", **QUICK).fit(tables)
-    model.model.evidence.spread[evidence.NAMES.index("own_visits")] = torch.inf
+    model.model.counts.network.varies[evidence.NAMES.index("own_visits")] = False
     top = model.recommend(group=tables["group_items"]["group"][0], k=20, explain=True)
     assert not any("own_visits" in counts for counts in top["evidence"])
     assert any(counts.get("closest_group") == 1 for counts in top["evidence"])

@@ -1,57 +1,43 @@
 """The one object that most users need."""
 
-import copy
-import dataclasses
-import itertools
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from threading import Lock
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
-import numpy as np
+import msgspec
 import pandas as pd
-import pyarrow as pa
 import torch
 
-from . import __version__
-from .data import DataOptions, Dataset, Index, Source, load, removal, updates
-from .data.ids import id_list, sample
+from .data import DataOptions, Dataset, Source, load
+from .data.ids import id_list
 from .data.io.table import TableSource
-from .errors import InputError, UnknownIdWarning
+from .errors import InputError
 from .evaluation.ranking import KS
-from .evaluation.report import report, without_trained
-from .models import Model, settings_for
+from .evaluation.report import report, report_on
+from .models import Model, Rater, settings_for
 from .runtime import find_device
-from .serving import batch, predictions, rosters
+from .serving import answers, batch, predictions, rosters
 from .serving.filters import Filters
-from .serving.ranker import titles, top_items
-from .serving.requests import Request, resolve
-from .storage import datasets, folder
+from .serving.live import Live
+from .serving.query import Query
+from .serving.requests import Request
+from .settings import Seed, Size, checked
+from .storage import trained as storage
+from .storage.trained import Trained
 from .training import distributed
-from .training import run as fitting
+from .training.resuming import RunFolder
+from .training.run import Run
 
-_FALLBACK = "nobody in this group is known, so these are the items that suit people in general"
-
-
-class _State(NamedTuple):
-    """Replaced whole and never changed, so that a call in another thread sees one or the other."""
-
-    model: Model
-    data: Dataset
-    events: Index
-
-    @classmethod
-    def of(cls, model: Model, data: Dataset) -> "_State":
-        return cls(model.eval().requires_grad_(False), data, Index(data.servable()))
+Conditions = Sequence[str] | Mapping[str, object] | str
 
 
 class Recommender:
     """Trains a model on a log, and answers in the log's own ids.
 
     Args:
-        model: a name from `daga_fast.models.MODELS`. By default `daga-plus` for interactions and
-            `ca-mcgrs` for ratings, or a baseline if that clearly wins validation.
+        model: a name from `daga_fast.models.MODELS`. By default the one that suits the data, or a
+            baseline if that clearly wins validation.
         new_items_only: train, evaluate and recommend for items that no member has had.
         progress: show progress bars on stderr.
         settings: the model's settings; docs/models.md lists them.
@@ -67,33 +53,54 @@ class Recommender:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        if model is not None:
-            settings_for(model, settings)
-        if not 0 <= seed < 2**63:
-            raise InputError(f"the seed must be 0 or more, not {seed}")
-        self.name = self._asked = model
-        self.device, self.seed = find_device(device), seed
-        self.new_items_only, self.progress, self._settings = new_items_only, progress, settings
-        self.options = DataOptions()
-        self.report: dict[str, Any] = {}
-        self.history: list[dict[str, Any]] = []
-        self._current: _State | None = None
-        self._run: dict[str, Any] = {}  # for --resume to know its own finished run
-        self._writing = Lock()
+        if checked("model", model, str | None) is not None:
+            settings_for(str(model), settings)
+        self._run = Run(
+            model=model,
+            settings=settings,
+            seed=checked("seed", seed, Seed),
+            device=find_device(device),
+            new_items_only=checked("new_items_only", new_items_only, bool),
+            progress=checked("progress", progress, bool),
+        )
+        self._fitted: tuple[Trained, Live] | None = None
 
     @property
-    def _state(self) -> _State:
-        if self._current is None:
-            raise InputError("this Recommender is not trained; call fit or load first")
-        return self._current
+    def name(self) -> str | None:
+        """Of the model that is served, or before training of the one that was asked for."""
+        return self._trained.name if self._fitted else self._run.model
+
+    @property
+    def device(self) -> torch.device:
+        return self._run.device
+
+    @property
+    def seed(self) -> int:
+        return self._run.seed
+
+    @property
+    def new_items_only(self) -> bool:
+        return self._run.new_items_only
+
+    @property
+    def options(self) -> DataOptions:
+        return self._trained.options
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self._trained.report if self._fitted else {}
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return self._trained.history if self._fitted else []
 
     @property
     def model(self) -> Model:
-        return self._state.model
+        return self._live.model
 
     @property
     def data(self) -> Dataset:
-        return self._state.data
+        return self._live.data
 
     def fit(
         self,
@@ -107,63 +114,32 @@ class Recommender:
         """Trains, and leaves the metrics in `report`.
 
         Args:
-            data: a known name, a folder, or DataFrames by table name.
+            data: a known name, a folder, or tables by name.
             out: a model folder, which gets checkpoints and then the model.
             resume: go on from the checkpoint in `out`, if it has one. A finished run is loaded.
             options: fields of `DataOptions`.
         """
-        self.device = distributed.join(self.device)
+        self._run = replace(self._run, device=distributed.join(self.device))
+        resume, overwrite = checked("resume", resume, bool), checked("overwrite", overwrite, bool)
         if resume and out is None:
             raise InputError("resume needs `out`, the folder that holds the checkpoint")
-        path = None if out is None else Path(out)
-        if path:
-            distributed.on_first(lambda: folder.claim(path, overwrite, resume))
-        read = DataOptions.of({"split_seed": self.seed, **options})
-        dataset = data if isinstance(data, Dataset) else load(data, read)
-        run = fitting.Run(
-            self._asked or fitting.default_model(dataset),
-            self._settings,
-            self.seed,
-            self.device,
-            self.new_items_only,
-            may_fall_back=self._asked is None,
-            show=self.progress,
-            out=path,
-            resume=resume,
-        )
-        identity = run.identity(dataset) if path else {}
-        finished = (
-            path and not (path / folder.CHECKPOINT).exists() and (path / folder.MODEL).exists()
-        )
-        if path and finished and resume and not overwrite:
-            done = self.load(path, self.device)
-            if done._run != identity:
-                raise InputError(
-                    f"{path} already holds a model, from another run; pass --overwrite"
-                )
-            vars(self).update(vars(done))
-            return self
-        self.name, model, self.history, notes = run.train(dataset, identity)
-        self._run = identity
-        self.options, self._current = read, _State.of(model, dataset)
-        self.report = self.evaluate()
-        self.report["notes"] += notes
-        if path:
-            distributed.on_first(lambda: self.save(path, overwrite=True))
-        return self
+        reading = DataOptions.of({"split_seed": self.seed, **options})
+        if options and isinstance(data, Dataset):
+            raise InputError(f"{', '.join(options)} cannot apply to data that is already loaded")
+        folder = None if out is None else RunFolder(Path(out), resume=resume, overwrite=overwrite)
+        dataset = data if isinstance(data, Dataset) else load(data, reading)
+        return self._serve(self._run.train(dataset, reading, folder))
 
     def evaluate(self, data: Source | None = None, ks: Sequence[int] = KS) -> dict[str, Any]:
-        """Metrics on the held-out events of `data`, by default the model's own.
-
-        `data` is read and split as the training data was. The model draws on its training part.
-        """
-        if not ks or min(ks) < 1:
-            raise InputError("each k must be at least 1")
-        model, dataset, _ = self._state
-        if data is not None:
-            dataset = without_trained(load(data, self.options, dataset), dataset)
-            model = _grown(model, self.data, dataset)
-        return {"model": self.name, **report(model, dataset, self.new_items_only, tuple(ks))}
+        """Metrics on the model's own held-out events, or on those of `data` (docs/splits.md)."""
+        depths = tuple(checked("each k", ks, Annotated[list[Size], msgspec.Meta(min_length=1)]))
+        if data is None:
+            metrics = report(self.model, self.data, self.new_items_only, depths)
+        else:
+            metrics = report_on(
+                data, self.model, self.data, self.options, self.new_items_only, depths
+            )
+        return {"model": self.name, **metrics}
 
     def recommend(
         self,
@@ -173,9 +149,13 @@ class Recommender:
         group: object = None,
         newcomers: Iterable[Iterable[object]] = (),
         context: Mapping[str, object] | None = None,
+        time: object = None,
+        near: Sequence[float] | str | None = None,
+        strategy: str | None = None,
+        weights: Mapping[object, float] | None = None,
         allow: Iterable[object] | None = None,
         exclude: Iterable[object] = (),
-        where: Sequence[str] | Mapping[str, object] | str = (),
+        where: Conditions = (),
         new_items_only: bool | None = None,
         explain: bool = False,
     ) -> pd.DataFrame:
@@ -186,49 +166,49 @@ class Recommender:
         Args:
             members, group: user ids, or a known group's id.
             newcomers: more members, each given as a list of items.
-            context: for a rating model, as {"Class": "DB"}.
+            context: as {"occasion": "lunch"}.
+            time: when they go; by default as of the newest event, at an unknown hour.
+            near: where they are, as (latitude, longitude).
+            strategy: group, average, least-misery, most-pleasure or fair.
+            weights: how much each member counts, by id; 1 for those left out.
             allow, exclude: item ids.
             where: conditions on the items table, as ["city=Paris", "capacity>=6"].
-            explain: add the column `evidence`, and `member_weights` to `attrs`.
+            explain: add `reason`, `member_scores` and `evidence`, and `member_weights` to `attrs`.
         """
-        model, data, index = self._state
-        members, newcomers = id_list(members), list(newcomers)
-        if members and group is not None:
-            raise InputError("give members or a group, not both")
-        if newcomers and model.rates:
-            raise InputError("a rating model takes no newcomers, who have no ratings")
-        found = resolve(index, [Request(members, group, newcomers)], context)
-        if found.errors:
-            raise InputError(found.errors[0])
-        closed, unknown_items = Filters(allow, exclude, where).closed(index)
-        scores, items = (
-            a[0]
-            for a in top_items(
-                model, index, found, _count(k), closed, self._only_new(new_items_only)
-            )
+        query = Query(
+            context=context,
+            time=time,
+            near=near,
+            strategy=strategy,
+            weights=weights,
+            filters=Filters(allow=allow, exclude=exclude, where=where),
+            new_items_only=self._only_new(new_items_only),
         )
-        scores, items = scores[items >= 0], items[items >= 0]
-        columns = {"item": data.items.names[items], "score": scores.astype(float)}
-        if (names := index.cached(titles)) is not None:
-            columns["title"] = names.take(items).to_numpy(zero_copy_only=False)
-        attrs: dict[str, Any] = {"unknown_members": found.unknown.get(0, [])}
-        _warn("members", attrs["unknown_members"])
-        _warn("items", found.unknown_items + unknown_items)
-        if found.fallback:
-            attrs["fallback"] = _FALLBACK
-        if explain:
-            columns["evidence"] = model.explain(index, found.groups, items)
-            weights = None if found.fallback else model.member_weights(index, found.groups)
-            people = [
-                data.users.names[u] if u >= 0 else f"newcomer {-u}"
-                for u in found.groups.members.items
-            ]
-            attrs["member_weights"] = (
-                {} if weights is None else dict(zip(people, weights.tolist(), strict=True))
-            )
-        frame = pd.DataFrame(columns, copy=False)
-        frame.attrs = attrs
-        return frame
+        request = Request.of_one(members, group, newcomers)
+        k, explain = _count(k), checked("explain", explain, bool)
+        with self._live.reading(query) as (model, index):
+            return answers.recommend(model, index, request, query, k=k, explain=explain)
+
+    def score(
+        self,
+        members: Iterable[object] = (),
+        items: Iterable[object] = (),
+        *,
+        group: object = None,
+        newcomers: Iterable[Iterable[object]] = (),
+        context: Mapping[str, object] | None = None,
+        time: object = None,
+        near: Sequence[float] | str | None = None,
+        strategy: str | None = None,
+        weights: Mapping[object, float] | None = None,
+        explain: bool = False,
+    ) -> pd.DataFrame:
+        """The score that `recommend` gives each of `items`: a row each, in the order given."""
+        query = Query(context=context, time=time, near=near, strategy=strategy, weights=weights)
+        request = Request.of_one(members, group, newcomers)
+        names, explain = id_list(items), checked("explain", explain, bool)
+        with self._live.reading(query) as (model, index):
+            return answers.score(model, index, request, query, items=names, explain=explain)
 
     def recommend_many(
         self,
@@ -237,8 +217,14 @@ class Recommender:
         *,
         output: str | Path | None = None,
         context: Mapping[str, object] | None = None,
+        time: object = None,
+        near: Sequence[float] | str | None = None,
+        strategy: str | None = None,
+        weights: Mapping[object, float] | None = None,
+        allow: Iterable[object] | None = None,
+        exclude: Iterable[object] = (),
+        where: Conditions = (),
         new_items_only: bool | None = None,
-        **filters: Any,
     ) -> Any:
         """`recommend` for many groups: a DataFrame of `group`, `rank`, `item`, `score` and `note`.
 
@@ -247,134 +233,77 @@ class Recommender:
 
         Args:
             groups: lists of members, a mapping from names to them, or a table (docs/api.md).
-            filters: `allow`, `exclude` and `where`.
         """
-        model, data, index = self._state
-        closed, unknown_items = Filters(**filters).closed(index)
-        _warn("items", unknown_items)
-        requests = rosters.read_requests(groups, self.options.columns, data)
-        size = max(min(model.batch_groups, 2_000_000 // min(_count(k), index.items)), 1)
-        counts = {"groups": 0, "failed": 0, "with_unknown_members": 0}
-
-        def chunks() -> Iterator[pa.Table]:
-            while (chunk := list(itertools.islice(requests, size))) or not counts["groups"]:
-                if not chunk:
-                    raise InputError("there are no groups to recommend for")
-                found = resolve(index, [request for _, request in chunk], context)
-                best = top_items(model, index, found, k, closed, self._only_new(new_items_only))
-                notes = {
-                    i: f"unknown members: {sample(names)}" for i, names in found.unknown.items()
-                }
-                notes |= dict.fromkeys(found.fallback, f"fallback: {_FALLBACK}") | found.errors
-                rows, items = batch.rows_of(
-                    [name for name, _ in chunk], *best, data.items.array, notes
-                )
-                if (names := index.cached(titles)) is not None:
-                    rows = rows.add_column(3, "title", names.take(items))
-                counts["groups"] += len(chunk)
-                counts["failed"] += len(found.errors)
-                counts["with_unknown_members"] += len(found.unknown)
-                yield rows
-
-        if output is None:
-            return pa.concat_tables(chunks()).to_pandas()
-        batch.write(chunks(), Path(output))
-        return counts
+        query = Query(
+            context=context,
+            time=time,
+            near=near,
+            strategy=strategy,
+            weights=weights,
+            filters=Filters(allow=allow, exclude=exclude, where=where),
+            new_items_only=self._only_new(new_items_only),
+        )
+        with self._live.reading(query) as (model, index):
+            requests = rosters.read_requests(groups, self.options.columns, index.data)
+            stream = batch.Batch(model, index, requests, query, k=_count(k))
+            return stream.frame() if output is None else stream.written_to(Path(output))
 
     def predict(self, rows: TableSource) -> pd.DataFrame:
         """A rating model's `prediction` for rows of `item`, `group` or `members`, and whichever
         contexts and criteria are known. `note` names what the model has never seen."""
-        model, _, index = self._state
-        if not model.rates:
-            raise InputError(f"{self.name} ranks items; predict needs a rating model")
-        return predictions.predict(model, index, rows, self.options.columns)
+        with self._live.reading(Query()) as (model, index):
+            if not isinstance(model, Rater):
+                raise InputError(f"{self.name} ranks items; predict needs a rating model")
+            return predictions.predict(model, index, rows, self.options.columns)
 
     def add(self, data: Source) -> Self:
-        """Takes in new `members`, `user_items`, `group_items` and `items`, with no training."""
-        with self._writing:
-            model, before, _ = self._state
-            if model.rates:
-                raise InputError("a rating model cannot take in new rows; train it again")
-            after = updates.with_events(before, data, self.options)
-            self._current = _State.of(_grown(model, before, after), after)
+        """Takes in new members, events and items, with no training."""
+        self._live.add(data, self.options)
         return self
 
     def remove_users(self, users: Iterable[object]) -> Self:
         """Deletes the users' ids and records. What shared weights learned from them stays."""
-        with self._writing:
-            model, before, _ = self._state
-            names = id_list(users)
-            after = removal.without_users(before, names)
-            numbers = np.array([before.users.lookup[name] for name in names], np.int64)
-            self._current = _State.of(model.without_users(numbers), after)
-            self.report = {**self.report, "notes": []}  # they may quote ids
+        self._live.remove_users(id_list(users))
+        self.report["notes"] = []  # they may quote ids
         return self
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Writes a model folder. It holds the data too, so guard it as you do the data."""
-        path, (model, data, _) = Path(path), self._state
-        folder.claim(path, overwrite)
-        content = {
-            "version": __version__,
-            "model": self.name,
-            "settings": dataclasses.asdict(model.settings),
-            "seed": self.seed,
-            "new_items_only": self.new_items_only,
-            "data_options": dataclasses.asdict(self.options),
-            "run": self._run,
-            "report": self.report,
-            "history": self.history,
-        }
-        folder.write(
-            path, folder.MODEL, content, {"weights": model.state_dict(), **datasets.pack(data)}
-        )
-        folder.write_json(path / folder.REPORT, self.report)
-        if self.history:
-            from .plots import training_curve
-
-            training_curve(self.history, path / folder.CURVE)
-        else:
-            (path / folder.CURVE).unlink(missing_ok=True)
+        current = replace(self._trained, model=self.model, data=self.data)
+        storage.save(current, Path(path), overwrite=checked("overwrite", overwrite, bool))
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "cpu") -> Self:
-        device = find_device(device)
-        content, parts = folder.read(Path(path), folder.MODEL)
-        try:
-            chosen = {name: content[name] for name in ("model", "seed", "new_items_only")}
-            self = cls(**chosen, device=device, **content["settings"])
-            self.options = DataOptions.of(content["data_options"])
-            self.report, self.history = content["report"], content["history"]
-            self._run = content["run"]
-            data = datasets.unpack(parts)
-            with torch.random.fork_rng([]):
-                model = fitting.build(content["model"], data, content["settings"])
-            model.load_state_dict(parts["weights"])
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-            raise InputError(f"{Path(path) / folder.MODEL} is damaged ({cause})") from error
-        self._current = _State.of(model.to(device), data)
+        trained = storage.load(Path(path), find_device(device))
+        self = cls(
+            trained.name,
+            device=device,
+            seed=trained.seed,
+            new_items_only=trained.new_items_only,
+            **vars(trained.model.settings),
+        )
+        return self._serve(trained)
+
+    def _serve(self, trained: Trained) -> Self:
+        self._fitted = trained, Live(trained.model, trained.data)
         return self
 
+    def _require_fitted(self) -> tuple[Trained, Live]:
+        if self._fitted is None:
+            raise InputError("this Recommender is not trained; call fit or load first")
+        return self._fitted
+
+    @property
+    def _trained(self) -> Trained:
+        return self._require_fitted()[0]
+
+    @property
+    def _live(self) -> Live:
+        return self._require_fitted()[1]
+
     def _only_new(self, asked: bool | None) -> bool:
-        return self.new_items_only if asked is None else asked
+        return self.new_items_only if asked is None else checked("new_items_only", asked, bool)
 
 
 def _count(k: int) -> int:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise InputError(f"k must be a whole number of at least 1, not {k!r}")
-    return int(k)
-
-
-def _warn(kind: str, unknown: list[str]) -> None:
-    if unknown:
-        warnings.warn(
-            f"unknown {kind} were left out: {sample(unknown, 10)}", UnknownIdWarning, stacklevel=3
-        )
-
-
-def _grown(model: Model, before: Dataset, after: Dataset) -> Model:
-    if len(before.items) != len(after.items):
-        model = copy.deepcopy(model)
-        model.grow(after)
-    return model
+    return checked("k", k, Annotated[int, msgspec.Meta(ge=1)])

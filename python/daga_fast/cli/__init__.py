@@ -1,5 +1,6 @@
 """The `daga-fast` command."""
 
+import importlib
 import json
 import logging
 import os
@@ -16,11 +17,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("daga_fast").setLevel(logging.INFO)
     try:
-        from . import commands  # after parsing, so that --help does not wait for torch
-
+        # After parsing, so that --help does not wait for torch.
+        command = importlib.import_module(f".{args.command}", __name__)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            result, text = getattr(commands, args.command)(args)
+            result, text = command.run(args)
         if os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ:
             print(json.dumps(result) if args.json else text, flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has what it wanted

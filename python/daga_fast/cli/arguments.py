@@ -63,7 +63,13 @@ def _recommending(command: argparse.ArgumentParser) -> None:
         "--output", metavar="FILE", help="a .csv, .tsv or .parquet file for --groups"
     )
     command.add_argument("-k", type=int, default=10, help="how many items (10)")
-    _many(command, "--context", "NAME=VALUE", "for a rating model")
+    _many(command, "--context", "NAME=VALUE", "as occasion=lunch")
+    command.add_argument(
+        "--time", metavar="T", help="when they go; by default as of the newest event"
+    )
+    command.add_argument("--near", metavar="LAT,LON", help="where they are")
+    command.add_argument("--strategy", help="group, average, least-misery, most-pleasure or fair")
+    _many(command, "--weight", "USER=W", "how much this member counts (1)")
     command.add_argument("--allow", metavar="ITEM,ITEM", help="these items alone")
     command.add_argument("--exclude", metavar="ITEM,ITEM", default="", help="never these items")
     _many(command, "--where", "CONDITION", "on the items table, as city=Paris or 'capacity>=6'")
@@ -130,6 +136,12 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("--models", type=names, metavar="A,B", help="as votes,daga,daga:layers=1")
     compare.add_argument("--seeds", type=numbers, default=[0, 1, 2], metavar="N,N", help="(0,1,2)")
     compare.add_argument("--plot", metavar="FILE.png", help="by default a new compare*.png")
+
+    add("check", "each op against its reference, and a short training, on this machine")
+
+    serve = add("serve", "answer over HTTP (docs/serving.md)", model=True)
+    serve.add_argument("--host", default="127.0.0.1", help="(127.0.0.1)")
+    serve.add_argument("--port", type=int, default=8000, help="(8000)")
 
     add("info", "versions, and the kernel that each op uses on each device", device=False)
     return top

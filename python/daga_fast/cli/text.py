@@ -40,6 +40,10 @@ def report(result: dict[str, Any]) -> str:
     return "\n".join(lines + [f"Note: {note}." for note in result["notes"]])
 
 
+def json_items(frame: pd.DataFrame) -> dict[str, Any]:
+    return {"items": frame.to_dict("records"), **frame.attrs}
+
+
 def recommendations(items: pd.DataFrame) -> str:
     lines = [f"Fallback: {items.attrs['fallback']}."] if "fallback" in items.attrs else []
     shown = items.drop(columns="evidence", errors="ignore")

@@ -25,6 +25,8 @@ class Index:
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
+        self.user_ids, self.item_ids, self.group_ids = data.users, data.items, data.groups
+        self.contexts, self.item_columns = data.contexts, data.item_columns
         self.items = len(data.items)
         self._cache: dict[Callable, Any] = {}
 
@@ -95,19 +97,22 @@ class Index:
     def groups(self, ids: np.ndarray) -> "Groups":
         return Groups(self.data.members.take(ids), ids.astype(np.int64))
 
-    def member_histories(self, groups: "Groups") -> tuple[Lists, np.ndarray]:
-        """Some histories, and which of them each member has."""
+    def group_of(self, members: list[int]) -> int:
+        """The first group with exactly these sorted members, or -1."""
+        return self.data.group_of_members.get(np.array(members, np.int64).tobytes(), -1)
+
+    def member_histories(self, groups: "Groups") -> Lists:
+        """One list for each member of each group."""
         users = groups.members.items
+        known = self.histories.take(users.clip(min=-1))
         if groups.newcomers is None:
-            return self.histories, users
-        new = users < 0
-        lists = Lists.joined([self.histories.take(users[~new]), groups.newcomers])
-        return lists, np.where(new, (~new).sum() - 1 - users, np.cumsum(~new) - 1)
+            return known
+        rows = np.where(users < 0, len(users) - 1 - users, np.arange(len(users)))
+        return Lists.joined([known, groups.newcomers]).take(rows)
 
     def votes(self, groups: "Groups") -> Lists:
         """For each group, how many members have each item."""
-        histories, rows = self.member_histories(groups)
-        had = histories.take(rows)
+        had = self.member_histories(groups)
         owners = np.repeat(groups.members.owners(), had.sizes)
         return Lists.of_pairs(owners, had.items, (len(groups), self.items))
 

@@ -10,7 +10,7 @@ from .. import ops
 from ..data import Dataset, Index, Lists
 from ..data.protocol import TEST
 from ..errors import InputError
-from ..models.base import Model
+from ..models import Model
 from ..models.baselines import Popular, Votes
 from ..models.scores import row_blocks
 from ..training import distributed
@@ -131,11 +131,10 @@ class HeldOut:
 
     def values(self, model: Model) -> np.ndarray:
         """Each case's SELECTION metric."""
+        if not len(self):
+            return np.zeros(0)
         depth = int(SELECTION.split("@")[1])
         return per_case(self.ranks(model, depth), (depth,))[SELECTION]
-
-    def score(self, model: Model) -> float | None:
-        return float(self.values(model).mean()) if len(self) else None
 
     def report(
         self, model: Model, ks: tuple[int, ...] = KS

@@ -22,12 +22,10 @@ def _held(data: Dataset, split: int, index: Index) -> tuple[Rows, np.ndarray]:
     return Rows.of_ratings(index, ratings), ratings["rating"].to_numpy(float)
 
 
-def validation_score(data: Dataset, index: Index) -> Callable[[Any], float | None]:
-    """Minus the RMSE with the criteria known."""
-    if not (data.group_ratings["split"] == VALIDATION).any():
-        return lambda model: None
+def validation_errors(data: Dataset, index: Index) -> Callable[[Any], np.ndarray]:
+    """Minus each validation rating's squared error, with the criteria known."""
     rows, truth = _held(data, VALIDATION, index)
-    return lambda model: -float(np.sqrt(np.mean((model.predict(index, rows) - truth) ** 2)))
+    return lambda model: -((model.predict(index, rows) - truth) ** 2) if len(truth) else truth
 
 
 def ndcg(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> float | None:

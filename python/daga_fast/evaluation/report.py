@@ -1,15 +1,45 @@
 """The report of `train` and `evaluate`."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ..data import Dataset, Index
+from ..data import DataOptions, Dataset, Index, Source, load
 from ..data.protocol import SPLITS, TEST, TRAIN, VALIDATION
-from ..models import Model
+from ..models import Model, Rater
 from . import ratings
 from .ranking import KS, RELIABLE_GROUPS, HeldOut
+
+VALIDATION_GROUPS = 5000  # early stopping looks at this many at most
+
+
+def validation(
+    kind: type[Model], data: Dataset, index: Index, new_items_only: bool
+) -> Callable[[Model], np.ndarray]:
+    """What training judges models of this kind by: their score on each validation case."""
+    if issubclass(kind, Rater):
+        return ratings.validation_errors(data, index)
+    return HeldOut(data, VALIDATION, index, new_items_only, VALIDATION_GROUPS).values
+
+
+def report_on(
+    source: Source,
+    model: Model,
+    trained: Dataset,
+    options: DataOptions,
+    new_items_only: bool,
+    ks: tuple[int, ...],
+) -> dict[str, Any]:
+    """The report on other data, which is read and split as the training data was."""
+    data = without_trained(load(source, options, trained), trained)
+    if len(data.items) != len(trained.items):
+        model = copy.deepcopy(model)
+        model.adapt(Index(data))
+    return report(model, data, new_items_only, ks)
 
 
 def report(
@@ -23,7 +53,7 @@ def report(
     }
 
     def judged(split: int, index: Index) -> tuple[dict[str, float], dict[str, Any]]:
-        if model.rates:
+        if isinstance(model, Rater):
             return ratings.report(model, data, split, index)
         return HeldOut(data, split, index, new_items_only).report(model, ks)
 
@@ -40,14 +70,14 @@ def report(
     if test and data.has_doubtful_rows:
         trusting, _ = judged(TEST, Index(data.with_doubtful_rows().known_before(TEST)))
         test["with_possible_copies"] = trusting
-        shown = "rmse" if model.rates else f"ndcg@{ks[len(ks) // 2]}"
+        shown = "rmse" if isinstance(model, Rater) else f"ndcg@{ks[len(ks) // 2]}"
         if trusting:
             result["notes"].append(
                 "the metrics leave out rows that may be copies of held-out events; with those "
                 f"rows, test {shown} is {trusting[shown]:.3f}, not {result['test'][shown]:.3f}"
             )
     if test and not test["reliable"]:
-        unit = "ratings" if model.rates else "groups"
+        unit = "ratings" if isinstance(model, Rater) else "groups"
         result["notes"].append(
             f"the metrics are unreliable: the test has {test[unit]} {unit}, under {RELIABLE_GROUPS}"
         )

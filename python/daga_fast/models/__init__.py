@@ -4,15 +4,20 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..data import Dataset
 from ..errors import InputError
 from ..settings import changed
-from .base import Model, NoSettings
 from .baselines import Popular, Usual, Votes
-from .counts.model import DagaPlus, DagaPlusSettings
-from .daga.model import Average, DagaModel, LeastMisery, MostPleasure
+from .blend import Blend, BlendSettings
+from .counts.ranker import Counts, CountsSettings
+from .daga.members import Average, LeastMisery, MostPleasure
+from .daga.model import DagaModel
 from .daga.settings import PAPER, DagaSettings
+from .interfaces import Model, NoSettings, Ranker, Rater
 from .ratings.paper import RatingModel, RatingSettings
 from .ratings.plus import RatingPlus, RatingPlusSettings
+
+__all__ = ["MODELS", "Model", "Ranker", "Rater"]
 
 
 class Preset(NamedTuple):
@@ -21,7 +26,8 @@ class Preset(NamedTuple):
 
 
 MODELS = {
-    "daga-plus": Preset(DagaPlus, DagaPlusSettings()),
+    "daga-plus": Preset(Blend, BlendSettings()),
+    "counts": Preset(Counts, CountsSettings()),
     "daga": Preset(DagaModel, DagaSettings()),
     "daga-paper": Preset(DagaModel, PAPER),
     "ca-mcgrs": Preset(RatingPlus, RatingPlusSettings()),
@@ -33,6 +39,12 @@ MODELS = {
     "least-misery": Preset(LeastMisery, DagaSettings()),
     "most-pleasure": Preset(MostPleasure, DagaSettings()),
 }
+
+
+def default_model(data: Dataset) -> str:
+    if data.group_items.empty or (len(data.group_ratings) and (data.criteria or data.contexts)):
+        return "ca-mcgrs"
+    return "average" if data.protocol.users_as_groups else "daga-plus"
 
 
 def preset(name: str) -> Preset:
@@ -48,3 +60,7 @@ def setting_names(name: str) -> list[str]:
 def settings_for(name: str, changes: Mapping[str, Any]) -> Any:
     """A model's settings with `changes`, checked."""
     return changed(preset(name).settings, changes, unknown=f"{name} has no setting")
+
+
+def build(name: str, data: Dataset, changes: Mapping[str, Any]) -> Model:
+    return preset(name).kind(data, settings_for(name, changes))

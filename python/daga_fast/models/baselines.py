@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Groups, Index, Lists
-from .base import Model
+from .interfaces import Explanation, Ranker
 from .scores import LinearScores
 
 
@@ -18,26 +18,26 @@ def _tie_break(index: Index) -> np.ndarray:
     return (rank / (2 * len(levels))).astype(np.float32)
 
 
-class Popular(Model):
+class Popular(Ranker):
     """The items with the most group visits, for every group alike."""
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         return LinearScores.of_bias(len(groups), self.tensor(_popularity(index)))
 
-    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
-        return [{"item_visits": float(visits)} for visits in _popularity(index)[items]]
+    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
+        return Explanation([{"item_visits": float(visits)} for visits in _popularity(index)[items]])
 
 
-class Votes(Model):
+class Votes(Ranker):
     """How many members have the item; ties by popularity."""
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         bias = self.tensor(index.cached(_tie_break))
         return LinearScores.of_bias(len(groups), bias, index.votes(groups))
 
-    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
+    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         votes = index.votes(groups).matrix(index.items)[[0]].toarray()[0]
-        return [{"members_with_item": float(count)} for count in votes[items]]
+        return Explanation([{"members_with_item": float(count)} for count in votes[items]])
 
 
 def _habits(index: Index) -> Lists:
@@ -51,13 +51,13 @@ def _habits(index: Index) -> Lists:
     return visits.with_values(counts)
 
 
-class Usual(Model):
+class Usual(Ranker):
     """The group's most visited items, then its most recent; after those, by popularity."""
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         bias = self.tensor(index.cached(_tie_break))
         return LinearScores.of_bias(len(groups), bias, index.cached(_habits).take(groups.ids))
 
-    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
+    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         visits = index.visits.take(groups.ids).matrix(index.items).toarray()[0].real
-        return [{"own_visits": float(count)} for count in visits[items]]
+        return Explanation([{"own_visits": float(count)} for count in visits[items]])

@@ -1,15 +1,74 @@
-"""Many groups at once: a file of requests in, a streamed file of recommendations out."""
+"""Recommendations for many groups, a chunk at a time."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
+from ..data import Index
+from ..data.ids import sample
 from ..errors import InputError
-from ..storage.files import replacing, spreadsheet_safe
+from ..models import Model
+from ..storage import tables
+from .answers import FALLBACK, warn_unknown
+from .query import Query
+from .ranker import titles, top_items
+from .requests import Request, resolve
+
+_CHUNK_ROWS = 2_000_000
+
+
+class Batch:
+    def __init__(
+        self,
+        model: Model,
+        index: Index,
+        requests: Iterator[tuple[str, Request]],
+        query: Query,
+        *,
+        k: int,
+    ) -> None:
+        self.model, self.index, self.requests, self.query, self.k = model, index, requests, query, k
+        self.closed, unknown_items = query.filters.closed(index)
+        warn_unknown("items", unknown_items)
+        self.counts = {"groups": 0, "failed": 0, "with_unknown_members": 0}
+
+    def frame(self) -> pd.DataFrame:
+        return pa.concat_tables(self._chunks()).to_pandas()
+
+    def written_to(self, path: Path) -> dict[str, int]:
+        """Streams the rows to a file, and returns the counts of groups."""
+        tables.write(self._chunks(), path)
+        return self.counts
+
+    def _chunks(self) -> Iterator[pa.Table]:
+        size = max(min(self.model.batch_groups, _CHUNK_ROWS // min(self.k, self.index.items)), 1)
+        while chunk := list(itertools.islice(self.requests, size)):
+            yield self._rows([name for name, _ in chunk], [request for _, request in chunk])
+        if not self.counts["groups"]:
+            raise InputError("there are no groups to recommend for")
+
+    def _rows(self, names: list[str], requests: list[Request]) -> pa.Table:
+        index, only_new = self.index, self.query.new_items_only
+        found = resolve(index, requests, self.query)
+        scores, items = top_items(self.model, index, found, self.k, self.closed, only_new)
+        notes = {i: f"unknown members: {sample(ids)}" for i, ids in found.unknown.items()}
+        notes |= dict.fromkeys(found.fallback, f"fallback: {FALLBACK}") | found.errors
+        rows, numbers = rows_of(names, scores, items, index.item_ids.array, notes)
+        if (every_title := index.cached(_titles)) is not None:
+            rows = rows.add_column(3, "title", every_title.take(numbers))
+        self.counts["groups"] += len(names)
+        self.counts["failed"] += len(found.errors)
+        self.counts["with_unknown_members"] += len(found.unknown)
+        return rows
+
+
+def _titles(index: Index) -> pa.Array | None:
+    cells = titles(index, np.arange(index.items))
+    return None if cells is None else pa.array(cells, pa.string())
 
 
 def rows_of(
@@ -33,24 +92,3 @@ def rows_of(
         "note": pa.array(remarks, pa.string()).take(group),
     }
     return pa.table(columns), numbers
-
-
-def write(chunks: Iterable[pa.Table], path: Path) -> None:
-    """As Parquet, or as CSV or TSV that a spreadsheet can open safely."""
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".tsv", ".parquet"):
-        raise InputError(f"{path} must end in .csv, .tsv or .parquet")
-    chunks = iter(chunks)
-    if suffix != ".parquet":
-        chunks = map(spreadsheet_safe, chunks)
-    first = next(chunks)
-    options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
-    with replacing(path) as partial:
-        if suffix == ".parquet":
-            writer = pyarrow.parquet.ParquetWriter(partial, first.schema)
-        else:
-            writer = pyarrow.csv.CSVWriter(str(partial), first.schema, write_options=options)
-        with writer:
-            writer.write_table(first)
-            for chunk in chunks:
-                writer.write_table(chunk)

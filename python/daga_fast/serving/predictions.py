@@ -12,6 +12,7 @@ from ..data.ids import sample, split_ids
 from ..data.io.table import TableSource, read_table
 from ..data.rows import Rows, fields
 from ..errors import InputError
+from .query import Query
 from .requests import Request, resolve
 
 
@@ -30,7 +31,9 @@ def predict(
     group, distinct = (
         pd.MultiIndex.from_frame(who).factorize() if len(who) else (np.zeros(0, int), [])
     )
-    found = resolve(index, [Request(split_ids(members), name) for name, members in distinct])
+    found = resolve(
+        index, [Request(split_ids(members), name) for name, members in distinct], Query()
+    )
     numbers = pd.DataFrame(rating_fields(table, data.criteria, data.contexts, False), given.index)
     rows = Rows(
         found.groups,

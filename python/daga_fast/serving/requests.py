@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from ..data import Dataset, Groups, Index, Lists
+from ..data import Groups, Index, Lists
 from ..data.assemble import context_codes
 from ..data.ids import id_list, sample, text
 from ..data.io.table import key
 from ..errors import InputError
+from .query import Query
 
 
 @dataclass
@@ -20,6 +22,16 @@ class Request:
     members: Iterable[object] = ()
     group: object = None
     newcomers: Iterable[Iterable[object]] = ()
+
+    @classmethod
+    def of_one(
+        cls, members: Iterable[object], group: object, newcomers: Iterable[Iterable[object]]
+    ) -> Self:
+        """A request that stands alone, and so needs no group id as its name."""
+        members = id_list(members)
+        if members and group is not None:
+            raise InputError("give members or a group, not both")
+        return cls(members, group, list(newcomers))
 
 
 @dataclass
@@ -31,10 +43,8 @@ class Resolved:
     fallback: list[int] = field(default_factory=list)  # requests that name nobody known
 
 
-def resolve(
-    index: Index, requests: list[Request], context: Mapping[str, object] | None = None
-) -> Resolved:
-    data, users = index.data, index.data.users.lookup
+def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
+    users, known_items = index.user_ids.lookup, index.item_ids.lookup
     rosters, ids = [], []
     histories: list[list[int]] = []
     found = Resolved(Groups(Lists.of([]), np.zeros(0, np.int64)))
@@ -45,14 +55,14 @@ def resolve(
             found.unknown[i] = unknown
         newcomers = []
         for items in map(id_list, request.newcomers):
-            found.unknown_items += [item for item in items if item not in data.items.lookup]
-            if known := [data.items.lookup[item] for item in items if item in data.items.lookup]:
+            found.unknown_items += [item for item in items if item not in known_items]
+            if known := [known_items[item] for item in items if item in known_items]:
                 newcomers.append(sorted(known))
         if names or request.group is None:
             if roster and not newcomers:
-                group = data.group_of_members.get(np.array(roster, np.int64).tobytes(), -1)
-        elif (group := data.groups.lookup.get(text(request.group), -1)) >= 0:
-            roster = data.members[group].tolist()
+                group = index.group_of(roster)
+        elif (group := index.group_ids.lookup.get(text(request.group), -1)) >= 0:
+            roster = index.groups(np.array([group])).members.items.tolist()
         else:
             found.errors[i] = f"unknown group {text(request.group)!r}"
         if not (names or request.group is not None or request.newcomers):
@@ -69,20 +79,20 @@ def resolve(
         new = Lists.of_pairs(flat.owners(), flat.items, (len(flat), index.items))
         new = new.with_values(np.asarray(new.values).astype(np.complex64))
     found.groups = Groups(
-        Lists.of(rosters), np.array(ids, np.int64), new, _context(data, context or {})
+        Lists.of(rosters), np.array(ids, np.int64), new, _context(index, query.context or {})
     )
     return found
 
 
-def _context(data: Dataset, context: Mapping[str, object]) -> dict[int, int]:
-    names, codes = list(data.contexts), {}
+def _context(index: Index, context: Mapping[str, object]) -> dict[int, int]:
+    names, codes = list(index.contexts), {}
     for name, value in context.items():
         if key(name) not in map(key, names):
             raise InputError(
                 f"unknown context {name!r}; this model has {sample(names, 9) or 'none'}"
             )
         which = [key(known) for known in names].index(key(name))
-        values = data.contexts[names[which]]
+        values = index.contexts[names[which]]
         (code,) = context_codes(values, pa.chunked_array([[text(value)]]))
         if code < 0:
             raise InputError(

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..errors import InputError
 from .files import replacing
 
-FORMAT = 1
+FORMAT = 2
 MODEL, CHECKPOINT = "model.json", "checkpoint.json"
 REPORT, CURVE = "metrics.json", "training.png"
 _PART = re.compile(r"(weights|data|held-out|checkpoint)-[0-9a-f]{8}\.safetensors")

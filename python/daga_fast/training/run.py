@@ -1,132 +1,106 @@
-"""One training run: choosing the model, checkpoints, and the fall back to a baseline."""
+"""One training run: the model that it makes, and the fall back to a baseline."""
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
-from ..data import Dataset, Index
+from ..data import DataOptions, Dataset, Index
 from ..data.protocol import TRAIN, VALIDATION
 from ..errors import InputError
 from ..evaluation.metrics import intervals
-from ..evaluation.ranking import SELECTION, HeldOut
-from ..evaluation.ratings import validation_score
-from ..models import Model, preset, settings_for
-from ..models.base import Job
-from ..storage import datasets, folder
+from ..evaluation.ranking import SELECTION
+from ..evaluation.report import report, validation
+from ..models import Model, Ranker, build, default_model, preset, settings_for
+from ..models.phases import Job
+from ..storage import datasets
+from ..storage.trained import Trained
 from . import distributed
-from .trainer import Checkpoint, Trainer
-
-VALIDATION_GROUPS = 5000  # early stopping looks at this many at most
-_FALLBACKS = ("votes", "usual", "popular")
-
-
-def default_model(data: Dataset) -> str:
-    if data.group_items.empty or data.criteria or data.contexts:
-        return "ca-mcgrs"
-    return "average" if data.protocol.users_as_groups else "daga-plus"
+from .memory import check_memory
+from .resuming import RunFolder
+from .trainer import Trainer
 
 
-def build(name: str, data: Dataset, changes: Mapping[str, Any]) -> Model:
-    return preset(name).kind(data, settings_for(name, changes))
-
-
-def _check_fits(name: str, data: Dataset, changes: Mapping[str, Any], device: torch.device) -> None:
-    kind, settings = preset(name).kind, settings_for(name, changes)
-    table = "group_ratings" if kind.rates else "group_items"
-    if not (getattr(data, table)["split"] == TRAIN).any():
-        raise InputError(f"{name} learns from {table}, and the data has no training rows there")
-    # Weights and the best epoch's copy; with dense updates also gradients and Adam's two moments.
-    copies = 2 if getattr(settings, "sampled_items", 0) else 5
-    needed = 4 * copies * kind.size(data, settings)
-    cuda = device.type == "cuda"
-    memory = (
-        torch.cuda.get_device_properties(device).total_memory
-        if cuda
-        else psutil.virtual_memory().total
-    )
-    if needed > memory:
-        raise InputError(
-            f"{name} needs {needed / 1e9:.0f} GB to train on {len(data.items):,} items, and "
-            f"{device} has {memory / 1e9:.0f} GB; lower width or set sampled_items"
-        )
-
-
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Run:
-    name: str
-    changes: Mapping[str, Any]
+    """What a caller asks of training."""
+
+    model: str | None  # None for the data's default, or a baseline that clearly beats it
+    settings: Mapping[str, Any]
     seed: int
     device: torch.device
     new_items_only: bool
-    may_fall_back: bool
-    show: bool
-    out: Path | None = None
-    resume: bool = False
+    progress: bool
 
-    def train(
-        self, data: Dataset, identity: dict[str, Any]
-    ) -> tuple[str, Model, list[dict[str, Any]], list[str]]:
-        """The model to serve with its name, the epochs' records, and notes for the report."""
-        _check_fits(self.name, data, self.changes, self.device)
+    def train(self, data: Dataset, options: DataOptions, folder: RunFolder | None) -> Trained:
+        name = self.model or default_model(data)
+        identity = self._identity(name, data) if folder else {}
+        if folder and (finished := folder.finished(identity, self.device)):
+            return finished
+        self._check_trainable(name, data)
         index = Index(data.known_before(VALIDATION))
-        held = HeldOut(data, VALIDATION, index, self.new_items_only, VALIDATION_GROUPS)
-        rates = preset(self.name).kind.rates
-        job = Job(
-            index, validation_score(data, index) if rates else held.score, self.new_items_only
-        )
+        judge = validation(preset(name).kind, data, index, self.new_items_only)
+        job = Job(index, judge, self.seed, self.new_items_only, frozenset(self.settings))
         # The caller's random numbers stay as they were.
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
-            model = build(self.name, data, self.changes).to(self.device)
-
-            def save(checkpoint: Checkpoint) -> None:
-                content = {"run": identity, "progress": checkpoint[0]}
-                folder.write(
-                    self.out or Path(), folder.CHECKPOINT, content, {"checkpoint": checkpoint[1]}
-                )
-
-            trainer = Trainer(model, self.seed, self.show, save if self.out else None)
+            model = build(name, data, self.settings).to(self.device)
+            save = folder and folder.checkpoint_writer(identity)
+            trainer = Trainer(model, self.seed, self.progress, save)
             with torch.enable_grad():
-                history = trainer.run(model.phases(job), self._checkpoint(identity))
-        if self.may_fall_back and not rates and (winner := self._clear_winner(model, data, held)):
-            note = f"{winner} clearly beats {self.name} on validation {SELECTION}, so it is served"
-            return winner, build(winner, data, {}).to(self.device), history, [note]
-        return self.name, model, history, []
+                history = trainer.run(model.phases(job), folder and folder.checkpoint(identity))
+        model.requires_grad_(False)
+        notes = []
+        if self.model is None and (winner := self._clear_winner(model, data, job)):
+            notes = [f"{winner} clearly beats {name} on validation {SELECTION}, so it is served"]
+            name, model = winner, build(winner, data, {}).to(self.device).eval()
+        metrics = {"model": name, **report(model, data, self.new_items_only)}
+        metrics["notes"] += notes
+        trained = Trained(
+            name=name,
+            model=model,
+            data=data,
+            options=options,
+            seed=self.seed,
+            new_items_only=self.new_items_only,
+            report=metrics,
+            history=history,
+            run=identity,
+        )
+        if folder:
+            folder.finish(trained)
+        return trained
 
-    def identity(self, data: Dataset) -> dict[str, Any]:
+    def _identity(self, name: str, data: Dataset) -> dict[str, Any]:
         """What must be the same for one run to go on from another."""
         return {
-            "model": self.name,
-            "settings": dataclasses.asdict(settings_for(self.name, self.changes)),
+            "model": name,
+            "settings": dataclasses.asdict(settings_for(name, self.settings)),
             "seed": self.seed,
             "new_items_only": self.new_items_only,
             "data": datasets.fingerprint(data),
             "number of processes": distributed.size(),
         }
 
-    def _checkpoint(self, identity: dict[str, Any]) -> Checkpoint | None:
-        if not (self.resume and self.out and (self.out / folder.CHECKPOINT).exists()):
-            return None
-        content, parts = folder.read(self.out, folder.CHECKPOINT)
-        if changed := [
-            name for name, value in identity.items() if content["run"].get(name) != value
-        ]:
+    def _check_trainable(self, name: str, data: Dataset) -> None:
+        kind = preset(name).kind
+        if not (getattr(data, kind.learns_from)["split"] == TRAIN).any():
             raise InputError(
-                f"cannot resume {self.out}: it began with other {' and '.join(changed)}"
+                f"{name} learns from {kind.learns_from}, and the data has no training rows there"
             )
-        return content["progress"], parts["checkpoint"]
+        needed = kind.training_bytes(data, settings_for(name, self.settings))
+        check_memory(needed, self.device, f"{name} on {len(data.items):,} items")
 
-    def _clear_winner(self, model: Model, data: Dataset, held: HeldOut) -> str | None:
-        """The best baseline whose lead has a 95% interval above zero."""
-        if not len(held):
+    def _clear_winner(self, model: Model, data: Dataset, job: Job) -> str | None:
+        """The best baseline whose lead has a 95% interval above zero.
+
+        `popular` and `usual` give every new group one list, so they cannot replace a model that
+        knows the members.
+        """
+        if not isinstance(model, Ranker) or not len(ours := job.judge(model)):
             return None
-        ours = held.values(model)
-        leads = {name: held.values(build(name, data, {})) - ours for name in _FALLBACKS}
-        bounds = intervals(leads, held.groups.ids)
-        clear = [name for name in leads if bounds[name][0] > 0]
-        return max(clear, key=lambda name: np.mean(leads[name]), default=None)
+        lead = job.judge(build("votes", data, {}).to(self.device)) - ours
+        low, _ = intervals({"lead": lead}, np.arange(len(lead)))["lead"]
+        return "votes" if low > 0 else None

@@ -1,10 +1,11 @@
 """The training loop that every model shares."""
 
+import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +14,17 @@ from tqdm import tqdm
 
 from .. import ops
 from ..errors import DivergedError
-from ..models.base import Model, Phase
+from ..models import Model
+from ..models.phases import Descent, Fit, Phase
 from . import distributed
 from .step import Step
 
 CHECKPOINT_SECONDS = 5.0  # at least, between checkpoints, which may also take 4% of the time
 
-Checkpoint = tuple[dict[str, Any], dict[str, Tensor]]
+
+class Checkpoint(NamedTuple):
+    progress: dict[str, Any]  # the fields of `Progress`
+    tensors: dict[str, Tensor]
 
 
 @dataclass
@@ -45,22 +50,34 @@ class Trainer:
         self._due = 0.0
 
     def run(
-        self, phases: list[Phase], checkpoint: Checkpoint | None = None
+        self, phases: Iterable[Phase], checkpoint: Checkpoint | None = None
     ) -> list[dict[str, Any]]:
         """Returns one record for each epoch."""
         saved: dict[str, Tensor] = {}
         if checkpoint:
-            self.progress, saved = Progress(**checkpoint[0]), checkpoint[1]
+            self.progress, saved = Progress(**checkpoint.progress), checkpoint.tensors
             self.model.load_state_dict(_under("model.", saved))
             self._best = _under("best.", saved)
-        for phase in phases[self.progress.phase :]:
-            self._run_phase(phase, saved)
+        for phase in itertools.islice(phases, self.progress.phase, None):
+            if isinstance(phase, Fit):
+                self._fit(phase)
+            else:
+                self._descend(phase, saved)
             self.progress = Progress(self.progress.phase + 1, history=self.progress.history)
             self._best = {}
         self.model.eval().zero_grad()
         return self.progress.history
 
-    def _run_phase(self, phase: Phase, saved: dict[str, Tensor]) -> None:
+    @torch.no_grad()
+    def _fit(self, phase: Fit) -> None:
+        started = time.perf_counter()
+        self.model.eval()
+        phase.run()
+        self.progress.history.append(
+            {"phase": phase.name, "seconds": time.perf_counter() - started}
+        )
+
+    def _descend(self, phase: Descent, saved: dict[str, Tensor]) -> None:
         state = self.progress
         if phase.start and not state.epoch:
             phase.start()
@@ -84,12 +101,8 @@ class Trainer:
                     self._checkpoint(step.optimizers)
         if self._best:
             self.model.load_state_dict(self._best)
-        if phase.finish:
-            with torch.no_grad():
-                self.model.eval()
-                phase.finish()
 
-    def _epoch(self, phase: Phase, step: Step) -> dict[str, Any]:
+    def _epoch(self, phase: Descent, step: Step) -> dict[str, Any]:
         state, started = self.progress, time.perf_counter()
         rng = np.random.default_rng([self.seed, state.phase, state.epoch])
         torch.manual_seed(int(rng.integers(1 << 62)) + distributed.rank())
@@ -130,7 +143,7 @@ class Trainer:
         for i, optimizer in enumerate(optimizers):
             for parameter, values in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer{i}.{parameter}.{name}": t for name, t in values.items()}
-        self.save((asdict(self.progress), tensors))
+        self.save(Checkpoint(asdict(self.progress), tensors))
         now = time.monotonic()
         self._due = now + max(CHECKPOINT_SECONDS, (now - started) * 25 * bool(CHECKPOINT_SECONDS))
 

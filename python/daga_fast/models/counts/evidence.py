@@ -77,8 +77,9 @@ class Evidence:
         often occur with them: `extra`, and four more for each item that the group has visited.
         """
         groups = groups.thinned(MAX_MEMBERS)
-        histories, rows = index.member_histories(groups)
-        own = None if histories is index.histories else _passed(_strongest(histories))
+        own, rows = None, groups.members.items
+        if groups.newcomers is not None:
+            own, rows = _passed(_strongest(index.member_histories(groups))), np.arange(len(rows))
 
         def allocate(candidates: int) -> np.ndarray:
             return empty(_FLOAT, (candidates, len(NAMES))).numpy()

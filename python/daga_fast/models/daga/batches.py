@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...data import Index, Lists
-from ..base import MIN_STEPS, shuffled
+from ..phases import MIN_STEPS, shuffled
 from .settings import DagaSettings
 
 MAX_MEMBERS = 512  # the network sees this many members of a larger group, evenly spaced

@@ -11,7 +11,8 @@ from ...data import Dataset, Groups, Index, Lists
 from ...data.rows import Rows, fields
 from ...errors import InputError
 from ...settings import Amount, Count, Size
-from ..base import MIN_STEPS, Job, Model, Phase, shuffled
+from ..interfaces import Explanation, Rater
+from ..phases import MIN_STEPS, Descent, Job, Phase, shuffled
 from ..scores import ComputedScores
 from .network import CAMCGRS
 
@@ -56,9 +57,7 @@ def _criteria_means(index: Index) -> np.ndarray:
     return means[[f"criterion{i}" for i in range(len(index.data.criteria))]].to_numpy(np.float32)
 
 
-class RatingModel(Model):
-    rates = True
-    batch_groups = 256
+class RatingModel(Rater):
     scale: (
         Tensor  # [4, 1 + criteria]: mean, spread, lowest, highest of the rating and each criterion
     )
@@ -162,7 +161,7 @@ class RatingModel(Model):
             return [torch.optim.Adagrad(self.network.parameters(), s.learning_rate, fused=fused)]
 
         return [
-            Phase(
+            Descent(
                 "ratings",
                 s.epochs,
                 batches,
@@ -212,8 +211,10 @@ class RatingModel(Model):
                 barred = barred.merged(closed.take(contexts[:, i]))
         return barred
 
-    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
+    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         expected = self.expected_criteria(
             index, self._unrated(index, groups, np.zeros(1, int), items)
         )
-        return [dict(zip(index.data.criteria, row, strict=True)) for row in expected.tolist()]
+        return Explanation(
+            [dict(zip(index.data.criteria, row, strict=True)) for row in expected.tolist()]
+        )

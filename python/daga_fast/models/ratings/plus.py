@@ -1,6 +1,5 @@
 """ca-mcgrs: a mixed linear model of groups and members, with the network on what it misses."""
 
-import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -185,7 +184,6 @@ class RatingPlus(RatingModel):
         categories[:, :2] = -1
         return categories
 
-    def without_users(self, users: np.ndarray) -> "RatingPlus":
-        model = copy.deepcopy(self)
-        model.blind[users] = model.informed[users] = 0
-        return model
+    def adapt(self, index: Index) -> None:
+        lost = np.flatnonzero(index.user_ids.names[: self.users] == "")
+        self.blind[lost] = self.informed[lost] = 0

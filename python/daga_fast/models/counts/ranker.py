@@ -1,9 +1,7 @@
-"""daga-plus: DAGA's scores combined with a small network over exact counts."""
+"""A small network over exact counts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +13,12 @@ from ...nn import FactorMLP
 from ...ops import factor_mlp
 from ...optim import adam
 from ...settings import Amount, Count
-from ..base import Job, Phase, shuffled
-from ..daga.model import DagaModel
-from ..daga.settings import DagaSettings
+from ..interfaces import Explanation, Ranker
+from ..phases import Descent, Job, shuffled
 from ..scores import LinearScores
 from .evidence import NAMES, Evidence
 
 COLD = -1e4  # the score of an item that nobody has had, below any other
-_BLENDS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # the weights tried for DAGA's logits
 _SPREAD, _GAIN = 0.15, 2.0
 _EPOCHS = 10
 _QUERIES = 64  # groups in a step
@@ -31,7 +27,7 @@ _SEEN = [NAMES.index("members_with_item"), NAMES.index("own_visits")]
 
 
 @dataclass(frozen=True)
-class DagaPlusSettings(DagaSettings):
+class CountsSettings:
     evidence_steps: Count = 1600
     evidence_rate: Amount = 0.02
     related_items: Count = 128
@@ -62,6 +58,7 @@ class EvidenceNetwork(nn.Module):
 
     mean: Tensor
     spread: Tensor
+    varies: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -71,46 +68,42 @@ class EvidenceNetwork(nn.Module):
         self.prior = nn.Linear(6, 1)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("varies", torch.ones(width, dtype=torch.bool))
 
     def standardise(self, counts: Tensor) -> None:
         """A count that never varies here gets no weight, as its weight could not be learned."""
         if len(counts) > 1:
             spread = counts.std(0)
             self.mean.copy_(counts.mean(0))
-            self.spread.copy_(torch.where(spread > 1e-5, spread + _SPREAD, torch.inf))
+            self.spread.copy_(spread + _SPREAD)
+            self.varies.copy_(spread > 1e-5)
 
     def forward(self, counts: Tensor) -> Tensor:
         # The standardisation goes into the first layer, which saves a pass over the counts.
         net = self.hidden
-        weight = net.w1 / self.spread[:, None]
+        weight = net.w1 / self.spread[:, None] * self.varies[:, None]
         hidden = factor_mlp(counts[:, None], weight, net.b1 - self.mean @ weight, net.w2, net.b2)
         return _GAIN * (hidden[:, 0] @ self.lift.weight[0] + self.lift.bias)
 
 
-class DagaPlus(DagaModel):
-    """score = prior(item's popularity) + lift(counts, for candidates) + blend * DAGA's logit.
+class Counts(Ranker):
+    """score = prior(item's popularity) + lift(counts, for candidates)"""
 
-    DAGA has memorised its training groups, so the blend is chosen on validation groups.
-    """
-
-    blend: Tensor
-
-    def __init__(self, data: Dataset, settings: DagaPlusSettings) -> None:
+    def __init__(self, data: Dataset, settings: CountsSettings) -> None:
         super().__init__(data, settings)
-        self.evidence = EvidenceNetwork()
-        self.register_buffer("blend", torch.zeros(()))
+        self.network = EvidenceNetwork()
 
     def _lifts(self, counts: Tensor) -> Tensor:
-        return self.evidence(counts.to(self.device))
+        return self.network(counts.to(self.device))
 
     def _prior(self, index: Index) -> Tensor:
         inputs, cold = index.cached(_prior_inputs).to(self.device), index.cached(Evidence).cold
-        return self.evidence.prior(inputs)[:, 0].masked_fill(self.tensor(cold), COLD)
+        return self.network.prior(inputs)[:, 0].masked_fill(self.tensor(cold), COLD)
 
     def _as_trained(self, groups: Groups) -> Groups:
         """If no group returned in training, as when each booking has its own id, an earlier one of
         the same people counts as it did there: as a group that overlaps fully."""
-        if self.evidence.spread[_SEEN[1]] != torch.inf:
+        if self.network.varies[_SEEN[1]]:
             return groups
         return replace(groups, ids=np.full(len(groups), -1))
 
@@ -121,28 +114,9 @@ class DagaPlus(DagaModel):
             some = groups if len(rows) == len(groups) else groups.take(rows)
             candidates, counts = evidence.count(index, some, self.settings.related_items)
             parts.append(candidates.with_values(self._lifts(counts).cpu().numpy()))
-        boosts, blend = Lists.joined(parts), float(self.blend)
-        bias = self._kept(index, self._bias)
-        if not blend:
-            return LinearScores.of_bias(len(groups), bias, boosts)
-        daga = super().scores(index, groups)
-        return LinearScores(
-            daga.x * blend, daga.table, bias, boosts, self._kept(index, self._norms)
-        )
+        return LinearScores.of_bias(len(groups), self._prior(index), Lists.joined(parts))
 
-    def _kept(self, index: Index, build: Callable[[Index], Tensor]) -> Tensor:
-        """Frozen weights are those of a finished model, whose items' terms can be kept."""
-        return build(index) if self.evidence.prior.weight.requires_grad else index.cached(build)
-
-    def _bias(self, index: Index) -> Tensor:
-        table: Any = self.network.item_tables[-1]
-        return self._prior(index) + self.blend * table.bias
-
-    def _norms(self, index: Index) -> Tensor:
-        table: Any = self.network.item_tables[-1]
-        return table.weight.norm(dim=1)
-
-    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> list[dict[str, float]]:
+    def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         evidence, groups = index.cached(Evidence), self._as_trained(groups)
         candidates, counts = evidence.count(index, groups, self.settings.related_items, raw=True)
         rows = dict(zip(candidates.items.tolist(), counts.numpy(), strict=True))
@@ -152,7 +126,7 @@ class DagaPlus(DagaModel):
             values = rows.get(item, np.pad(evidence.popularity[item], (about_group.stop, 0)))
             named = enumerate(zip(NAMES, values.tolist(), strict=True))
             found.append({n: round(v, 4) for i, (n, v) in named if v and i not in about_group})
-        return found
+        return Explanation(found)
 
     def _loss(self, batch: tuple[_Rehearsal, np.ndarray], new_items_only: bool) -> Tensor:
         """Cross-entropy over the whole catalogue, in which only the candidates need a lift."""
@@ -182,7 +156,7 @@ class DagaPlus(DagaModel):
         losses = totals.clamp(min=1e-12).log().float().index_select(0, owners) - logits
         return (losses / self.tensor(targets.sizes)[owners]).sum() / len(rows)
 
-    def phases(self, job: Job) -> list[Phase]:
+    def phases(self, job: Job) -> list[Descent]:
         s, train = self.settings, job.index.data
         # Few visits would be learned by heart.
         steps = -(-min(s.evidence_steps, max(len(train.group_items) // 4, 300)) // _EPOCHS)
@@ -205,26 +179,18 @@ class DagaPlus(DagaModel):
                 index = rehearsal.index
                 groups = index.groups(rehearsal.groups[rows])
                 counts.append(index.cached(Evidence).count(index, groups, s.related_items)[1])
-            self.evidence.standardise(torch.cat(counts))
+            self.network.standardise(torch.cat(counts))
             with torch.no_grad():  # as for the counts: recency, where there are no times
                 unused = job.index.cached(_prior_inputs).abs().sum(0) == 0
-                self.evidence.prior.weight[:, unused.to(self.device)] = 0
+                self.network.prior.weight[:, unused.to(self.device)] = 0
 
-        def choose_blend() -> None:
-            results = []
-            for blend in _BLENDS:
-                self.blend.fill_(blend)
-                results.append(job.validate(self) or 0.0)
-            self.blend.fill_(_BLENDS[int(np.argmax(results))])
-
-        evidence = Phase(
+        evidence = Descent(
             "evidence",
             _EPOCHS * bool(steps),
             batches,
             lambda batch: self._loss(batch, job.new_items_only),
-            lambda: [adam(self.evidence.parameters(), s.evidence_rate)],
+            lambda: [adam(self.network.parameters(), s.evidence_rate)],
             anneal=True,
             start=standardise,
-            finish=choose_blend,
         )
-        return [*super().phases(job), evidence]
+        return [evidence]

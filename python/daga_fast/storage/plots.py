@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .storage.files import replacing
+from .files import replacing
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -16,7 +16,11 @@ def save(figure: Figure, path: Path) -> None:
 
 def training_curve(history: list[dict[str, Any]], path: Path) -> None:
     """A panel for each phase: the loss, and the validation score where there is one."""
-    phases = list(pd.DataFrame(history).groupby("phase", sort=False))
+    phases = list(
+        pd.DataFrame([record for record in history if "loss" in record]).groupby(
+            "phase", sort=False
+        )
+    )
     figure = Figure(figsize=(4 * len(phases), 3), layout="constrained")
     for axes, (name, epochs) in zip(
         figure.subplots(1, len(phases), squeeze=False)[0], phases, strict=True

@@ -1,0 +1,69 @@
+"""The steps of training, as a model describes them to the trainer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import Index
+
+if TYPE_CHECKING:
+    from .interfaces import Model
+
+MIN_STEPS = 8  # in an epoch, so that small data gets enough of them
+
+
+@dataclass
+class Job:
+    """What a model trains on."""
+
+    index: Index  # of the training events
+    # A model's score on each validation case, higher being better. There may be no cases.
+    judge: Callable[["Model"], np.ndarray]
+    seed: int = 0
+    new_items_only: bool = False
+    given_settings: frozenset[str] = frozenset()  # the names of those that the caller chose
+
+    def validate(self, model: "Model") -> float | None:
+        """The mean of `judge`, or None with nothing to validate on."""
+        scores = self.judge(model)
+        return float(scores.mean()) if len(scores) else None
+
+
+@dataclass
+class Fit:
+    """A phase that is one call with no gradient, such as solving a linear system.
+
+    It must leave its result in the model's weights or buffers, since a resumed run skips it.
+    """
+
+    name: str
+    run: Callable[[], None]
+
+
+@dataclass
+class Descent:
+    """A phase of gradient descent."""
+
+    name: str
+    epochs: int
+    batches: Callable[[np.random.Generator], Sequence[Any]]  # an epoch's, drawn from this alone
+    loss: Callable[[Any], Tensor]
+    optimizers: Callable[[], list[torch.optim.Optimizer]]
+    validate: Callable[[], float | None] | None = None  # higher is better; the best epoch is kept
+    patience: int = 0  # epochs without a new best before stopping; 0 never stops
+    start: Callable[[], None] | None = None  # runs before the first epoch
+    anneal: bool = False  # the learning rate falls linearly, epoch by epoch
+    static: bool = False  # batches are tensors and the loss has no host work: a GPU replays it
+
+
+Phase = Fit | Descent
+
+
+def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.ndarray:
+    """[steps, size] of the numbers below `count`, in shuffled passes that run into each other."""
+    passes = [rng.permutation(count) for _ in range(-(-steps * size // count))]
+    return np.concatenate(passes)[: steps * size].reshape(steps, size)
