@@ -65,7 +65,7 @@ def test_ties_give_the_mean_over_every_order(seed):
 def test_full_ranking_equals_scikit_learns_ndcg(held, levels):
     scores = np.random.default_rng(0).integers(levels, size=(500, held.index.items))
     relevant = held.targets.matrix(held.index.items).toarray() > 0
-    assert held.score(Fixed(scores)) == pytest.approx(
+    assert held.values(Fixed(scores)) == pytest.approx(
         ndcg_score(relevant, scores[held.groups.ids], k=20)
     )
 
@@ -80,7 +80,7 @@ def test_a_constant_scorer_gets_chance(held):
 
 def test_a_nan_score_is_an_error(held):
     with pytest.raises(ValueError, match="NaN"):
-        held.score(Fixed(np.full((500, held.index.items), np.nan)))
+        held.values(Fixed(np.full((500, held.index.items), np.nan)))
 
 
 def test_intervals_match_the_standard_error():

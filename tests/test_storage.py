@@ -115,7 +115,7 @@ def test_a_failed_save_leaves_the_old_model(saved, data, monkeypatch, parts):
         ("model.json", lambda b: b[:50], "damaged"),
         ("model.json", lambda b: b.replace(b'"width": 16', b'"width": 32'), "damaged"),
         ("model.json", lambda b: b.replace(b'"weights-', b'"../weights-'), "damaged"),
-        ("model.json", lambda b: b.replace(b'format": 1', b'format": 2'), "upgrade daga_fast"),
+        ("model.json", lambda b: b.replace(b'format": ', b'format": 9'), "upgrade daga_fast"),
     ],
 )
 def test_a_damaged_or_newer_folder_gets_a_clear_error(saved, pattern, change, message):
