@@ -13,10 +13,10 @@ import torch
 
 from daga_fast import Recommender
 from daga_fast.data import Index, load
-from daga_fast.evaluation.ranking import HeldOut
-from daga_fast.models.base import Job
+from daga_fast.errors import InputError
 from daga_fast.models.daga.model import DagaModel
 from daga_fast.models.daga.settings import DagaSettings
+from daga_fast.models.phases import Job
 from daga_fast.training import distributed
 
 from .conftest import ROOT
@@ -79,6 +79,14 @@ def test_the_same_command_gives_one_result_with_one_process_metrics(tmp_path):
     assert report["test"] == pytest.approx(Recommender.load(tmp_path / "m").evaluate()["test"])
 
 
+@pytest.mark.parametrize("local_rank", [0, 1])
+def test_more_processes_than_gpus_is_an_error_in_each(stand_in, monkeypatch, local_rank):
+    for name, value in {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "LOCAL_RANK": local_rank}.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(InputError, match=r"2 processes .* torch finds 1; pass --nproc-per-node 1"):
+        Recommender("daga", device="cuda").fit(town())
+
+
 def each_process(folder):
     from daga_fast.training import trainer
 
@@ -93,10 +101,10 @@ def each_process(folder):
         raise InterruptedError
 
     fit("unbroken")
-    trainer.CHECKPOINT_SECONDS, HeldOut.score, score = 0, stop, HeldOut.score
+    trainer.CHECKPOINT_SECONDS, Job.validate, validate = 0, stop, Job.validate
     with pytest.raises(InterruptedError):
         fit("resumed")  # at the first validation
-    HeldOut.score = score
+    Job.validate = validate
     fit("resumed", resume=True)
     distributed.leave()
     assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))

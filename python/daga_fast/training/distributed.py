@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ..errors import InputError
+
 _BUCKET = 1 << 18  # gradients with fewer elements travel together
 
 
@@ -30,7 +32,8 @@ def join(device: torch.device) -> torch.device:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return device
     if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        device = _own_gpu()
+    if device.type == "cuda":
         torch.cuda.set_device(device)
     if not active():
         # Imported later, as torch's optimizers do, it keeps the group and so its threads alive for
@@ -40,6 +43,18 @@ def join(device: torch.device) -> torch.device:
         if device.type == "cpu":  # NCCL could wait there for a process that has failed
             atexit.register(leave)
     return device
+
+
+def _own_gpu() -> torch.device:
+    """With too few GPUs every process on the machine raises, so that none waits for another."""
+    local_rank, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))
+    if processes > gpus:
+        raise InputError(
+            f"torchrun started {processes} processes on this machine, and each needs a GPU of its "
+            f"own, but torch finds {gpus}; pass --nproc-per-node {gpus}"
+        )
+    return torch.device("cuda", local_rank)
 
 
 def leave() -> None:

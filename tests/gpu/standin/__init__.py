@@ -29,12 +29,13 @@ def stand_in_gpu(**properties):
     import torch._dynamo  # it lists torch's functions on import, so they must be the real ones
 
     from ...backends import use_new_gpu
-    from . import cuda_api, interpreter, kernels, tensor_api
+    from . import cuda_api, interpreter, kernels, shortcuts, tensor_api
     from .operators import Operators
 
     device = Device(**properties)
     with pytest.MonkeyPatch.context() as patch:
         interpreter.mend(patch)
+        shortcuts.install(patch)
         kernels.install(patch, device)
         tensor_api.install(patch, device)
         cuda_api.install(patch, device)

@@ -19,8 +19,10 @@ def install(patch, device):
     _install_autocast(patch)
 
     # The optimizers group tensors by device in C++, which sees the CPU.
-    def grouped(lists, *args, original=torch.optim.Optimizer._group_tensors_by_device_and_dtype):
-        groups = original(lists, *args)
+    by_device = torch.optim.Optimizer._group_tensors_by_device_and_dtype
+
+    def grouped(lists, with_indices=False):
+        groups = by_device(lists, with_indices)
         if not on_device(lists[0][0]):
             return groups
         return {(CUDA, dtype): group for (_, dtype), group in groups.items()}

@@ -1,4 +1,4 @@
-"""Mends Triton's interpreter: bfloat16 arithmetic, loop bounds, and the cost of a nested call."""
+"""Mends Triton's interpreter: bfloat16 arithmetic, and loop bounds."""
 
 import ctypes
 
@@ -11,7 +11,6 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 def mend(patch):
     _mend_bfloat16(patch)
     _mend_loop_bounds(patch)
-    _patch_the_language_once(patch)
 
 
 def _widen(bits):
@@ -27,11 +26,8 @@ def _round(values):
 
 
 def _is_bfloat16(value):
-    return (
-        isinstance(value, TensorHandle)
-        and value.dtype.scalar == tl.bfloat16
-        and value.data.dtype == np.uint16
-    )
+    is_bits = isinstance(value, TensorHandle) and value.data.dtype == np.uint16
+    return is_bits and value.dtype.scalar.is_bf16()
 
 
 def _as_float32(value):
@@ -54,7 +50,7 @@ def _mend_bfloat16(patch):
 
     def cast(builder, source, to, original=InterpreterBuilder.cast_impl):
         source = _as_float32(source)
-        if to.scalar == tl.bfloat16:
+        if to.scalar.is_bf16():
             return TensorHandle(_round(source.data), tl.bfloat16)
         return original(builder, source, to)
 
@@ -91,21 +87,3 @@ def _mend_loop_bounds(patch):
         scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
 
     patch.setattr(interpreter, "_patch_lang_tensor", patch_tensor)
-
-
-def _patch_the_language_once(patch):
-    """The interpreter patches all of `tl` again at each call of one jitted function from another,
-    which is most of its time. Once for each module in a launch is enough."""
-    scopes = {}
-
-    def patch_language(function, original=interpreter._patch_lang):
-        if function.__module__ not in scopes:
-            scopes[function.__module__] = original(function)
-        return scopes[function.__module__]
-
-    def launch(executor, *args, original=interpreter.GridExecutor.__call__, **kwargs):
-        scopes.clear()
-        return original(executor, *args, **kwargs)
-
-    patch.setattr(interpreter, "_patch_lang", patch_language)
-    patch.setattr(interpreter.GridExecutor, "__call__", launch)

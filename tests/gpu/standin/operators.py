@@ -3,7 +3,7 @@
 import threading
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _push_mode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from .device import Launch, call_site
 from .memory import (
@@ -35,7 +35,10 @@ class Operators(TorchDispatchMode):
         def start(thread, original=threading.Thread.start):
             def run(work=thread.run):
                 _push_mode(self)
-                work()
+                try:
+                    work()
+                finally:
+                    _pop_mode()
 
             thread.run = run
             original(thread)

@@ -1,0 +1,108 @@
+"""Every model as `cuda`, through `Recommender`: on the real GPU, or else on the stand-in."""
+
+import pytest
+import torch
+
+from daga_fast import Recommender
+from daga_fast.data import generate
+from daga_fast.errors import InputError
+from daga_fast.models import MODELS, setting_names
+from daga_fast.training import step, trainer
+
+from ..support import RATED, town
+
+# For whichever models have these settings. Four steps are two eager ones and two replays.
+TINY = {
+    "width": 8,
+    "factors": 1,
+    "heads": 2,
+    "batch_size": 4,
+    "max_steps": 4,
+    "pretrain_epochs": 1,
+    "epochs": 1,
+    "evidence_steps": 4,
+}
+pytestmark = pytest.mark.filterwarnings("error::daga_fast.ops.SlowPathWarning")
+
+
+def tiny(name, **changes):
+    settings = {**TINY, **changes}
+    if name == "daga-paper":
+        settings["finetune_epochs"] = 1
+    return {setting: settings[setting] for setting in setting_names(name) if setting in settings}
+
+
+def fit(name, device, settings, **options):
+    """On visits, or on ratings if the model needs those."""
+    model = Recommender(name, device=device, **settings)
+    try:
+        return model.fit(town(users=40, items=60, groups=40), **options)
+    except InputError as error:
+        if "ratings" not in str(error):
+            raise
+        return model.fit(generate.ratings(200, 12, 20), **RATED, **options)
+
+
+def losses(model):
+    return [epoch["loss"] for epoch in model.history]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_trains_saves_loads_and_serves(gpu, name, tmp_path):
+    trained = fit(name, gpu, tiny(name), out=tmp_path)
+    on_gpu, on_cpu = (Recommender.load(tmp_path, device) for device in (gpu, "cpu"))
+    assert all(t.is_cuda for t in on_gpu.model.state_dict().values())
+    assert on_cpu.evaluate()["test"] == pytest.approx(trained.report["test"], abs=1e-4)
+
+    groups = [["1", "2", "3"], ["4"]]
+    got, want = (model.recommend_many(groups, k=4) for model in (on_gpu, on_cpu))
+    assert got["item"].tolist() == want["item"].tolist()
+    assert got["score"].tolist() == pytest.approx(want["score"].tolist(), abs=1e-4)
+    explained = on_gpu.recommend(groups[0], k=4, explain=True)
+    assert explained["item"].tolist() == want["item"].tolist()[:4]
+
+
+def test_a_model_takes_in_new_items(gpu):
+    model = fit("daga-plus", gpu, tiny("daga-plus"))
+    model.add({"user_items": town().get("user_items").head(3).assign(item="new")})
+    assert "new" in model.recommend(["0"], k=100)["item"].tolist()
+
+
+@pytest.mark.parametrize("name", ["daga"])
+def test_replayed_steps_equal_eager_ones(stand_in, name, monkeypatch):
+    replayed = fit(name, "cuda", tiny(name))
+    assert (replays := stand_in.replays) >= 2 * len(replayed.history)
+    monkeypatch.setattr(step, "_WARM_UP", 1000)
+    eager = fit(name, "cuda", tiny(name))
+    assert stand_in.replays == replays
+    assert losses(replayed) == losses(eager)
+    torch.testing.assert_close(*(m.model.state_dict() for m in (replayed, eager)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["daga", "ca-mcgrs"])
+def test_a_resumed_run_equals_an_unbroken_one(stand_in, name, monkeypatch, tmp_path):
+    settings = tiny(name, epochs=2, pretrain_epochs=0)
+    unbroken = fit(name, "cuda", settings)
+
+    def interrupt_the_second_epoch(self, batch, original=step.Step.__call__):
+        if any(tmp_path.glob("checkpoint*")):
+            raise InterruptedError
+        return original(self, batch)
+
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(step.Step, "__call__", interrupt_the_second_epoch)
+        with pytest.raises(InterruptedError):
+            fit(name, "cuda", settings, out=tmp_path)
+    resumed = fit(name, "cuda", settings, out=tmp_path, resume=True)
+    assert losses(resumed) == losses(unbroken)
+    torch.testing.assert_close(*(m.model.state_dict() for m in (resumed, unbroken)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "sampled_items"), [("daga", 0), ("daga", 16), ("daga-paper", 0), ("ca-mcgrs", 0)]
+)
+def test_each_phase_has_the_cpus_losses(stand_in, name, sampled_items):
+    settings = tiny(name, precision="float32", dropout=0.0, sampled_items=sampled_items)
+    on_gpu, on_cpu = (fit(name, device, settings) for device in ("cuda", "cpu"))
+    assert losses(on_gpu) == pytest.approx(losses(on_cpu), rel=1e-4)
