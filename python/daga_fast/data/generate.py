@@ -76,14 +76,15 @@ def timed_log(
     )
     weekday = np.where(at_weekends[item], rng.integers(5, 7, outings), rng.integers(0, 5, outings))
     hour = (7 * week + weekday) * 24 + rng.normal(busy_hour[item], 1)
-    stops = [pd.DataFrame({"user": leader, "item": item, "hour": hour})]
+    stops = [pd.DataFrame({"user": leader, "item": item, "hour": hour, "start": item})]
     for _ in range(2):
         last = stops[-1][rng.random(len(stops[-1])) < 0.4]
         here = last["item"].to_numpy()
         onward = np.where(rng.random(len(last)) < 0.6, follower[here], near(here, items, 1))
         later = last["hour"] + rng.uniform(1, 3, len(last))
-        stops.append(last.assign(item=onward, hour=later)[onward != here])
-    log = pd.concat(stops).sort_values("hour", ignore_index=True)
+        moved = (onward != here) & (onward != last["start"])
+        stops.append(last.assign(item=onward, hour=later)[moved])
+    log = pd.concat(stops).drop(columns="start").sort_values("hour", ignore_index=True)
     monday = pd.Timestamp("2024-01-01")
     log["time"] = monday + pd.to_timedelta((log.pop("hour") * 3600).round(), unit="s")
 

@@ -10,6 +10,7 @@ from ..assemble import NO_SPLIT
 from ..dataset import Dataset
 from ..options import DataOptions
 from ..protocol import TEST, TRAIN, VALIDATION
+from .twins import first_twins
 
 PERSISTENT_VISITS = 3  # the median visits of a group from which groups count as persistent
 
@@ -19,7 +20,7 @@ def split(data: Dataset, options: DataOptions) -> Dataset:
     rng = np.random.default_rng(options.split_seed)
     ratings, visits = data.group_ratings, data.group_items
     if (ratings["split"] == NO_SPLIT).any():
-        ratings = ratings.assign(split=_at_random(len(ratings), options.held_out, rng))
+        ratings = ratings.assign(split=_at_random(len(ratings), options.shares, rng))
     data = replace(data, group_ratings=ratings)
     if visits.empty:
         return data
@@ -30,15 +31,15 @@ def split(data: Dataset, options: DataOptions) -> Dataset:
         raise InputError("a split by time needs a time column in group_items")
     if holdout == "auto":
         persist = visits["owner"].value_counts().median() >= PERSISTENT_VISITS
-        spread = data.timed and len(np.unique(_by_time(visits["time"], options.held_out))) > 1
+        spread = data.timed and len(np.unique(_by_time(visits["time"], options.shares))) > 1
         holdout = "time" if spread else "event" if persist else "group"
     if holdout == "time":
-        splits = _by_time(visits["time"], options.held_out)
+        splits = _by_time(visits["time"], options.shares)
     elif holdout == "group":
         groups, which = np.unique(visits["owner"], return_inverse=True)
-        splits = _at_random(len(groups), options.held_out, rng)[which]
+        splits = _at_random(len(groups), options.shares, rng)[which]
     else:
-        splits = _at_random(len(visits), options.held_out, rng)
+        splits = _at_random(len(visits), options.shares, rng)
     resplit = replace(data, group_items=visits.assign(split=splits))
     return _histories_follow(resplit.with_protocol(holdout=holdout, negatives=None))
 
@@ -54,7 +55,7 @@ def _as_given(data: Dataset, options: DataOptions, rng: np.random.Generator) -> 
         holdout = "event" if held["owner"].isin(train["owner"]).mean() > 0.5 else "group"
     data = data.with_protocol(holdout=holdout)
     if not (visits["split"] == VALIDATION).any():
-        share = options.held_out[0]
+        share = options.shares[0]
         if holdout == "time":
             carved = _by_time(train["time"], [share, 0]) > TRAIN
         else:
@@ -114,4 +115,5 @@ def rehearse(train: Dataset, rng: np.random.Generator) -> tuple[Dataset, pd.Data
     # Mostly as the data was split, and partly the other way: one model serves both kinds of group.
     groups, whole = visits["owner"].to_numpy(), train.protocol.holdout == "group"
     hidden = _hide(groups, whole, 0.1, rng) | _hide(groups, not whole, 0.01, rng)
+    hidden = hidden[first_twins(train.members, visits)]
     return replace(train, group_items=visits[~hidden]), visits[hidden]
