@@ -13,7 +13,7 @@ import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from daga_fast import ops
-from daga_fast.runtime import backends as _native
+from daga_fast.runtime import CpuBackend
 from daga_fast.runtime import buffers as _buffers
 
 from . import report
@@ -65,7 +65,7 @@ def _peak_megabytes(run):
         return (torch.cuda.max_memory_allocated() - before) / 1e6
     if not GLIBC:
         return None
-    _buffers._idle.clear()
+    _buffers.release_idle()
     GLIBC.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = psutil.Process().memory_info().rss
@@ -138,7 +138,7 @@ def _machine():
 
     cpu = cpuinfo.get_cpu_info()
     name = f"{cpu['brand_raw']} (family {cpu.get('family')}), {torch.get_num_threads()} threads"
-    return f"{name}, {_native.BACKENDS['cpu'].isa}, torch {torch.__version__}"
+    return f"{name}, {CpuBackend().isa}, torch {torch.__version__}"
 
 
 @pytest.hookimpl(trylast=True)

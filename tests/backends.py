@@ -1,17 +1,20 @@
 """How the tests choose the kernels that the ops run on."""
 
-from daga_fast.runtime import backends, buffers
+import torch
 
-INSTRUCTION_SETS = backends.Cpu.instruction_sets()
+from daga_fast.runtime import CpuBackend, GpuBackend, backends, buffers
+
+INSTRUCTION_SETS = CpuBackend.instruction_sets()
 
 
 def use_instruction_set(patch, name):
-    patch.setitem(backends.BACKENDS, "cpu", backends.Cpu(name))
+    patch.setitem(backends.BACKENDS, CpuBackend.device, CpuBackend(name))
 
 
 def use_new_gpu(patch):
     """A GPU backend that has seen no device yet."""
-    patch.setitem(backends.BACKENDS, "cuda", backends.Gpu())
+    device = torch.device("cuda", 0)
+    patch.setitem(backends.BACKENDS, device, GpuBackend(device))
 
 
 def poison_pooled_buffers(patch):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from daga_fast import InputError, ops
-from daga_fast.optim.cpu_adam import CpuAdam
+from daga_fast.optim import Adam
 
 ITEMS, WIDTH = 250, 21
 
@@ -33,7 +33,7 @@ def test_steps_equal_torchs_adam(target, use):
         pytest.skip("a GPU has torch's fused Adam")
     ours = tables()
     theirs = copy.deepcopy(ours)
-    fused, plain = CpuAdam(ours, 0.01), torch.optim.Adam(theirs, 0.01)
+    fused, plain = Adam(ours, 0.01), torch.optim.Adam(theirs, 0.01)
     for rows in (40, 600, 3, 41):
         fused.zero_grad(), plain.zero_grad()
         fused.descend(loss_of(ours, rows, use))
@@ -47,7 +47,7 @@ def test_steps_equal_torchs_adam(target, use):
 def test_a_plain_backward_pass_moves_no_table():
     parameters = tables()
     before = copy.deepcopy(parameters)
-    CpuAdam(parameters, 0.01)
+    Adam(parameters, 0.01)
     loss_of(parameters, 5, "once").backward()
     torch.testing.assert_close(parameters, before, atol=0, rtol=0)
     assert all(p.grad is not None for p in parameters)
@@ -55,7 +55,7 @@ def test_a_plain_backward_pass_moves_no_table():
 
 def test_state_of_another_shape_is_refused():
     parameters = tables()
-    adam = CpuAdam(parameters, 0.01)
+    adam = Adam(parameters, 0.01)
     adam.descend(loss_of(parameters, 5, "once"))
     with pytest.raises(InputError, match="does not fit"):
-        CpuAdam(parameters[::-1], 0.01).load_state_dict(adam.state_dict())
+        Adam(parameters[::-1], 0.01).load_state_dict(adam.state_dict())

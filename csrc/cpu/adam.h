@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/backend.h"
-#include "shared/bind.h"
+#include "shared/arguments.h"
 
 namespace daga {
 
@@ -28,26 +28,32 @@ struct AdamState {
   float *values, *mean, *square, *steps;
   double rate;
 
+  // From an AdamState of optim/state.py, for a parameter of `size` numbers.
+  static AdamState read(Arguments args, Index size) {
+    return {args.flat("values", size), args.flat("mean", size), args.flat("square", size),
+            args.tensor<float>("steps", {}), args.real("rate")};
+  }
+
   // Counts one more step.
   AdamStep advance() const {
-    if (!values) return {};
     const double t = ++*steps, root = std::sqrt(1 - std::pow(0.999, t));
     return {values, mean, square, float(rate * root / (1 - std::pow(0.9, t))), float(1e-8 * root)};
   }
 };
 
-template <>
-struct Argument<AdamState> {
-  using Passed = std::tuple<uintptr_t, uintptr_t, uintptr_t, uintptr_t, double>;
-  static AdamState convert(const Passed& passed, int*) {
-    const auto [values, mean, square, steps, rate] = passed;
-    return {(float*)values, (float*)mean, (float*)square, (float*)steps, rate};
+// One step of each parameter in `updates`, a list of Update of optim/state.py.
+void adam(Arguments& args) {
+  struct Update {
+    AdamState state;
+    Tensor<float> grad;
+  };
+  std::vector<Update> updates;
+  for (Arguments& update : args.records("updates")) {
+    const auto grad = update.flat("grad");
+    updates.push_back({AdamState::read(update.record("state"), grad.sizes[0]), grad});
   }
-};
+  const Call& call = args.start();
 
-// Takes each parameter's state, gradient and size.
-void adam(const Call& call, std::vector<AdamState> states, std::vector<const float*> grads,
-          std::vector<Index> sizes) {
   constexpr Index kPiece = 8192;
   struct Piece {
     AdamStep step;
@@ -55,10 +61,10 @@ void adam(const Call& call, std::vector<AdamState> states, std::vector<const flo
     Range range;
   };
   std::vector<Piece> pieces;
-  for (size_t i = 0; i < states.size(); ++i) {
-    const AdamStep step = states[i].advance();
-    for (Index at = 0; at < sizes[i]; at += kPiece)
-      pieces.push_back({step, grads[i], {at, smaller(at + kPiece, sizes[i])}});
+  for (const auto& [state, grad] : updates) {
+    const AdamStep step = state.advance();
+    for (Index at = 0, size = grad.sizes[0]; at < size; at += kPiece)
+      pieces.push_back({step, grad, {at, smaller(at + kPiece, size)}});
   }
   launch(call, pieces.size(), 1, pieces.size() * kPiece / 4, [&](Index i, Index) {
     const Piece piece = pieces[i];

@@ -8,6 +8,7 @@
 
 #include "cpu/product.h"
 #include "cpu/tiles.h"
+#include "shared/arguments.h"
 #include "shared/ragged.h"
 
 namespace daga {
@@ -33,17 +34,33 @@ struct Catalog {
   Index padded() const { return round_up(width, kLanes); }
 };
 
-template <class F>
-void with_catalog(const Call& call, const void* x, const void* table, int table_dtype,
-                  const float* bias, Index rows, Index items, Index width, F f) {
-  auto run = [&](auto x_tag, auto table_tag) {
-    using X = decltype(x_tag);
-    using W = decltype(table_tag);
-    f(Catalog<X, W>{(const X*)x, (const W*)table, bias, rows, items, width});
-  };
-  if (call.dtype == kFloat32) return run(float{}, float{});
-  with_dtype(table_dtype, [&](auto tag) { run(BFloat16{}, tag); });
-}
+// The arguments x, table and bias. The table is float32, or has x's dtype.
+struct CatalogInputs {
+  const Tensor<void> x, table;
+  const Index rows = x.sizes[0], width = x.sizes[1], items = table.sizes[0];
+  const float* bias;
+
+  explicit CatalogInputs(Arguments& args)
+      : x(args.floats("x", {kAnySize, kAnySize})),
+        table(args.floats("table", {kAnySize, x.sizes[1]})),
+        bias(args.optional<float>("bias", {items})) {
+    args.require(table.dtype == kFloat32 || table.dtype == x.dtype, "the table's dtype is wrong");
+  }
+
+  // Calls `f` with the Catalog of their types.
+  template <class F>
+  void with_types(F f) const {
+    auto run = [&](auto x_tag, auto table_tag) {
+      using X = decltype(x_tag);
+      using W = decltype(table_tag);
+      f(Catalog<X, W>{x.as<X>(), table.as<W>(), bias, rows, items, width});
+    };
+    with_dtype(x.dtype, [&](auto x_tag) {
+      if (table.dtype == kFloat32) return run(x_tag, float{});
+      run(x_tag, x_tag);
+    });
+  }
+};
 
 // A block of rows, packed as the right operand of the product.
 class RowBlock {

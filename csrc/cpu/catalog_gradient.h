@@ -2,8 +2,6 @@
 // exps * (x * grad / total), less each target's share of x * grad.
 #pragma once
 
-#include <optional>
-
 #include "cpu/buckets.h"
 #include "cpu/catalog_loss.h"
 #include "cpu/history.h"
@@ -22,7 +20,7 @@ class BlockGradient {
         block_(c, saved.exps ? Range{0, 0} : rows),
         words_(padded_words<C::kPairs>(rows.size())),
         shifts_(rows, INFINITY),
-        shares_(rows, 0),
+        target_weights_(rows, 0),
         scales_(words_),
         scaled_(words_ * c.padded()),
         pulls_(rows.size() * c.padded() / C::kPerWord),
@@ -39,13 +37,13 @@ class BlockGradient {
     for (Index r = 0; r < rows.size(); ++r) {
       const Index row = rows.begin + r, count = targets[row].size(), place = r % C::kPerWord;
       shifts_[r] = saved.shifts[row];
-      if (count) scales[r] = grad[row] / saved.totals[row], shares_[r] = grad[row] / count;
+      if (count) scales[r] = grad[row] / saved.totals[row], target_weights_[r] = grad[row] / count;
       each_word_vector<false>(c.width, [&](Index d, Index n) {
         const Vec x = load(c.x + row * c.width + d, n);
         store(word_rows.data() + place * c.padded() + d, x * scales[r]);
-        store(pull(r) + d, x * shares_[r]);
+        store(pull(r) + d, x * target_weights_[r]);
       });
-      shares_[r] = as_operand<C::kPairs>(splat(shares_[r]))[0];
+      target_weights_[r] = as_operand<C::kPairs>(splat(target_weights_[r]))[0];
       if (place + 1 == C::kPerWord || row + 1 == rows.end)
         pack_summed_rows<C::kPairs>(word_rows.data(), c.padded(), place + 1, c.width,
                                     scaled_.data() + r / C::kPerWord * c.padded(), 0);
@@ -54,11 +52,11 @@ class BlockGradient {
   }
 
   void run(const Call& call, const TableSink& sink, float* dbias,
-           const HistoryGradient* rider) const {
+           const HistoryGradient* history) const {
     run_tasks(call, ceil_div(c_.items, kGradientTile), larger(rows_.size(), kLanes) * c_.items,
               [&] {
                 return [&, worker = Worker(*this)](Index tile) mutable {
-                  worker.tile(tile, sink, dbias, rider);
+                  worker.tile(tile, sink, dbias, history);
                 };
               });
   }
@@ -97,11 +95,11 @@ class BlockGradient {
       return exps.data();
     }
 
-    void tile(Index tile, const TableSink& sink, float* dbias, const HistoryGradient* rider) {
+    void tile(Index tile, const TableSink& sink, float* dbias, const HistoryGradient* history) {
       const Range items = tile_of(tile, kGradientTile, c.items);
       const Index words = g.words_, padded = c.padded();
       sink.expect(items, scorer.ahead, 0);
-      if (rider) rider->sink.expect(items, scorer.ahead, 4);
+      if (history) history->sink.expect(items, scorer.ahead, 4);
       const float *exps = exps_of(items), *scales = g.scales_.data();
       constexpr Index kDepth = 128;  // so that a strip of the right operand stays in L1
       for (Index k = 0, depth = ceil_div(g.rows_.size(), C::kPerWord); k < depth; k += kDepth)
@@ -122,10 +120,10 @@ class BlockGradient {
       }
       g.targets_.visit(tile, [&](Target target) {
         add_row(sums.data() + target.item * padded, g.pull(target.row), c.width, -1);
-        dbias[target.item] -= g.shares_[target.row];
+        dbias[target.item] -= g.target_weights_[target.row];
       });
       sink.take(items, sums.data());
-      if (rider) rider->tile(tile, sums.data());
+      if (history) history->tile(tile, sums.data());
     }
   };
 
@@ -134,28 +132,48 @@ class BlockGradient {
   const Range rows_;
   const RowBlock block_;
   const Index words_;  // for one item's exps
-  ByRow shifts_, shares_;
+  ByRow shifts_, target_weights_;
   Scratch scales_, scaled_, pulls_;
   const Buckets<Target> targets_;
 };
 
-// With `adam`, `dtable` is only scratch, for more than kBlockRows rows. `riders` may hold the job
-// of one table of the same shape, whose wait for memory then hides behind these products too.
-void catalog_gradient(const Call& call, const void* x, const void* table, int table_dtype,
-                      const float* bias, Index rows, Index width, ItemLists targets, float* softmax,
-                      float* exps, const float* grad, float* dtable, float* dbias, AdamState adam,
-                      std::vector<HistoryJob> riders) {
-  std::optional<HistoryGradient> rider;
-  if (!riders.empty()) rider.emplace(call, riders[0]);
-  with_catalog(call, x, table, table_dtype, bias, rows, targets.catalog, width, [&](auto c) {
-    for (Index row = 0; row < rows; row += kBlockRows) {
-      const Range block{row, smaller(row + kBlockRows, rows)};
-      const bool last = block.end == rows;
-      BlockGradient<decltype(c)>(c, targets, block, {softmax, softmax + rows, exps}, grad)
-          .run(call, {dtable, width, last ? adam.advance() : AdamStep{}, row > 0}, dbias,
-               last && rider ? &*rider : nullptr);
-    }
-  });
+// The table's and the bias's gradients in factors, from a SoftmaxGradient of
+// ops/catalog_loss/cpu.py.
+struct SoftmaxGradient {
+  const CatalogInputs in;
+  const ItemLists targets;
+  const SavedSoftmax saved;
+  const float* grad;
+
+  explicit SoftmaxGradient(Arguments args)
+      : in(args),
+        targets(args.item_lists("targets", in.rows, in.items)),
+        saved(SavedSoftmax::read(args, in)),
+        grad(args.tensor<float>("grad", {in.rows})) {
+    args.require(in.rows > 0, "there must be rows");
+  }
+
+  // The last block of rows hands each finished tile to `adam`, if that holds a step, and takes the
+  // same tile of `history`, if there is one. Earlier blocks leave their sums in `dtable`.
+  void run(const Call& call, float* dtable, float* dbias, const AdamStep& adam,
+           const HistoryGradient* history) const {
+    in.with_types([&](auto c) {
+      for (Index row = 0; row < in.rows; row += kBlockRows) {
+        const Range block{row, smaller(row + kBlockRows, in.rows)};
+        const bool last = block.end == in.rows;
+        BlockGradient<decltype(c)>(c, targets, block, saved, grad)
+            .run(call, {dtable, in.width, last ? adam : AdamStep{}, row > 0}, dbias,
+                 last ? history : nullptr);
+      }
+    });
+  }
+};
+
+void catalog_gradient(Arguments& args) {
+  const SoftmaxGradient factors(args.record("factors"));
+  float* dtable = args.tensor<float>("dtable", {factors.in.items, factors.in.width});
+  float* dbias = args.tensor<float>("dbias", {factors.in.items});
+  factors.run(args.start(), dtable, dbias, AdamStep{}, nullptr);
 }
 
 }  // namespace daga

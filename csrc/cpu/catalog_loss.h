@@ -22,6 +22,17 @@ struct SavedSoftmax {
   float *shifts, *totals;  // [rows]; a total is the sum of exp(logit - shift)
   float* exps;             // words, for each kBlockRows [items, rows]; null to compute them again
 
+  // From the arguments `softmax` and `exps`, which is empty if they are not kept.
+  static SavedSoftmax read(Arguments& args, const CatalogInputs& in) {
+    float* softmax = args.tensor<float>("softmax", {2, in.rows});
+    const auto exps = args.tensor<float>("exps", {kAnySize});
+    const bool pairs = kHasPairs && in.x.dtype == kBFloat16;
+    const Index words = pairs ? padded_words<true>(in.rows) : padded_words<false>(in.rows);
+    const bool kept = exps.sizes[0] > 0;
+    args.require(!kept || exps.sizes[0] == in.items * words, "exps has the wrong size");
+    return {softmax, softmax + in.rows, kept ? exps.as<float>() : nullptr};
+  }
+
   // Where the row that starts a vector of words has its first item, and the step to the next.
   template <class C>
   Result exps_at(const C& c, Index row) const {
@@ -239,16 +250,20 @@ class BlockLoss {
   Scratch weighted_;                   // [slabs, rows, width]: table rows, summed by their exps
 };
 
-void catalog_loss(const Call& call, const void* x, const void* table, int table_dtype,
-                  const float* bias, Index rows, Index width, ItemLists targets, float* softmax,
-                  float* exps, float* slopes, float* losses) {
+// Without `slopes`, no gradient is wanted.
+void catalog_loss(Arguments& args) {
+  const CatalogInputs in(args);
+  const ItemLists targets = args.item_lists("targets", in.rows, in.items);
+  const SavedSoftmax saved = SavedSoftmax::read(args, in);
+  float* slopes = args.optional<float>("slopes", {in.rows, in.width});
+  float* losses = args.tensor<float>("losses", {in.rows});
+  const Call& call = args.start(in.x.dtype);
   // A block's packed rows and sums stay in a core's L2 cache.
   Index block = kBlockRows;
-  while (block > kPanel && block * width > 128 * 1024) block /= 2;
-  with_catalog(call, x, table, table_dtype, bias, rows, targets.catalog, width, [&](auto c) {
-    for (Index row = 0; row < rows; row += block)
-      BlockLoss<decltype(c)>(call, c, {row, smaller(row + block, rows)},
-                             {softmax, softmax + rows, exps}, slopes)
+  while (block > kPanel && block * in.width > 128 * 1024) block /= 2;
+  in.with_types([&](auto c) {
+    for (Index row = 0; row < in.rows; row += block)
+      BlockLoss<decltype(c)>(call, c, {row, smaller(row + block, in.rows)}, saved, slopes)
           .run(targets, losses);
   });
 }

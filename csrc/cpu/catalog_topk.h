@@ -158,10 +158,16 @@ class Shortlists {
 };
 
 // Listed items get their boost, or without boosts are excluded.
-void catalog_topk(const Call& call, const void* x, const void* table, int table_dtype,
-                  const float* bias, Index rows, Index width, ItemLists listed, const float* boosts,
-                  Index k, float* scores, Index* items) {
-  with_catalog(call, x, table, table_dtype, bias, rows, listed.catalog, width, [&](auto c) {
+void catalog_topk(Arguments& args) {
+  const CatalogInputs in(args);
+  const Index rows = in.rows, k = args.integer("k", 1);
+  const ItemLists listed = args.item_lists("listed", rows, in.items);
+  const float* boosts = args.optional<float>("boosts", {listed.entries});
+  float* scores = args.tensor<float>("scores", {rows, k});
+  Index* items = args.tensor<Index>("items", {rows, k});
+  const Call& call = args.start(in.x.dtype);
+  if (rows == 0) return;
+  in.with_types([&](auto c) {
     if (rows > (call.threads - 1) * kPanel) {  // enough rows to go round
       const Index share = smaller(round_up(ceil_div(rows, call.threads), kPanel), kBlockRows);
       return launch(call, ceil_div(rows, share), 1, rows * c.items, [&](Index b, Index) {

@@ -1,9 +1,10 @@
-// dense_block on the CPU. A task is a range of rows; ops/dense.py gives the formula.
+// dense_block on the CPU. A task is a range of rows; ops/dense gives the formula.
 #pragma once
 
 #include <cmath>
 
 #include "cpu/linear.h"
+#include "shared/arguments.h"
 #include "shared/random.h"
 
 namespace daga {
@@ -153,30 +154,75 @@ class DenseWorker {
   float scales_[kChunk];
 };
 
-// The forward pass writes `hidden` and `out`. The backward pass reads `hidden` and is given
-// `sums` [shares, width + 4, width], which the caller sums over shares.
-void dense_block(const Call& call, const void* input, int input_dtype, const float* weight,
-                 const float* bias, const float* shift, const float* gain, const float* offset,
-                 const Index* seed, double before, double after, bool residual, Index rows,
-                 Index width, Index shares, void* hidden, void* out, const void* grad, void* dinput,
-                 float* sums) {
-  auto dropout = [&](double rate) { return Dropout(rate > 0 ? seed : nullptr, rate); };
-  const DenseBlock block{weight,          bias,           shift, gain,  offset,
-                         dropout(before), dropout(after), rows,  width, residual};
-  auto run = [&](auto input_tag, auto tag) {
-    using In = decltype(input_tag);
-    using T = decltype(tag);
-    launch(call, shares, 1, rows * width * 4, [&](Index share, Index) {
-      DenseWorker<In, T> worker(block, (const In*)input, (T*)hidden);
-      const Range own = share_of(rows, share, shares);
-      if (sums)
-        worker.backward(own, (const T*)grad, (In*)dinput, sums + share * (width + 4) * width);
-      else
-        worker.forward(own, (T*)out);
+// What both passes read. `hidden` has the dtype of the products.
+struct DenseInputs {
+  const Tensor<void> x;
+  const Index rows = x.sizes[0], width = x.sizes[1];
+  const Tensor<void> hidden;
+  const DenseBlock block;
+
+  explicit DenseInputs(Arguments& args)
+      : x(args.floats("x", {kAnySize, kAnySize})),
+        hidden(args.floats("hidden", {rows, width})),
+        block(read_block(args.record("block"))) {
+    args.require(x.dtype == kFloat32 || x.dtype == hidden.dtype, "x has the wrong dtype");
+  }
+
+  // From the Inputs of ops/dense/signature.py.
+  DenseBlock read_block(Arguments args) const {
+    args.require(args.given("norm_weight") == args.given("norm_bias"), "half a norm");
+    return {args.tensor<float>("weight", {width, width}),
+            args.tensor<float>("bias", {width}),
+            args.optional<float>("shift", {width}),
+            args.optional<float>("norm_weight", {width}),
+            args.optional<float>("norm_bias", {width}),
+            args.dropout("input_dropout"),
+            args.dropout("output_dropout"),
+            rows,
+            width,
+            args.flag("residual")};
+  }
+
+  // Calls `f(worker, part, its rows, a value of x's type, one of hidden's)` for each part.
+  template <class F>
+  void each_part(const Call& call, Index parts, F f) const {
+    auto run = [&](auto input_tag, auto tag) {
+      using In = decltype(input_tag);
+      using T = decltype(tag);
+      launch(call, parts, 1, rows * width * 4, [&](Index part, Index) {
+        DenseWorker<In, T> worker(block, x.as<In>(), hidden.as<T>());
+        f(worker, part, share_of(rows, part, parts), input_tag, tag);
+      });
+    };
+    with_dtype(hidden.dtype, [&](auto tag) {
+      if (x.dtype == kFloat32) return run(float{}, tag);
+      run(tag, tag);
     });
-  };
-  if (call.dtype == kFloat32) return run(float{}, float{});
-  with_dtype(input_dtype, [&](auto tag) { run(tag, BFloat16{}); });
+  }
+};
+
+// Writes `hidden` and `out`.
+void dense_forward(Arguments& args) {
+  const DenseInputs in(args);
+  void* out = args.floats("out", in.hidden.dtype, {in.rows, in.width});
+  const Index parts = args.integer("parts", 1);
+  in.each_part(args.start(), parts, [&](auto& worker, Index, Range own, auto, auto tag) {
+    worker.forward(own, static_cast<decltype(tag)*>(out));
+  });
+}
+
+// Each part of the rows leaves its sums in `sums`, as DenseWorker::backward lays them out.
+void dense_backward(Arguments& args) {
+  const DenseInputs in(args);
+  const void* grad = args.floats("grad", in.hidden.dtype, {in.rows, in.width});
+  void* dx = args.floats("dx", in.x.dtype, {in.rows, in.width});
+  const auto sums = args.tensor<float>("sums", {kAnySize, in.width + 4, in.width});
+  in.each_part(args.start(), sums.sizes[0],
+               [&](auto& worker, Index part, Range own, auto input_tag, auto tag) {
+                 worker.backward(own, static_cast<const decltype(tag)*>(grad),
+                                 static_cast<decltype(input_tag)*>(dx),
+                                 sums.as<float>() + part * (in.width + 4) * in.width);
+               });
 }
 
 }  // namespace daga

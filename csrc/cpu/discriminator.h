@@ -3,17 +3,19 @@
 
 #include "cpu/buckets.h"
 #include "cpu/linear.h"
+#include "shared/arguments.h"
 
 namespace daga {
 
 // Without `dweight`, out[g, f] = weight[f] * groups[g, f]. With it, `out` is the gradient of
-// `groups` and `dweight` [shares, factors, width, width], which the caller sums over shares.
-void project(const Call& call, const void* groups, const float* weight, Index count, Index factors,
-             Index width, Index shares, void* out, const void* grad, float* dweight) {
+// `groups` and `dweight` [parts, factors, width, width], which the caller sums over parts.
+inline void project(const Call& call, const void* groups, const float* weight, Index count,
+                    Index factors, Index width, Index parts, void* out, const void* grad,
+                    float* dweight) {
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
     const Index stride = factors * width, size = width * width;
-    launch(call, shares, 1, count * stride, [&](Index share, Index) {
+    launch(call, parts, 1, count * stride, [&](Index part, Index) {
       std::vector<Linear<kPaired<T>, kOutByIn>> linears;
       for (Index f = 0; f < factors; ++f) {
         auto& linear = linears.emplace_back(width, width);
@@ -22,7 +24,7 @@ void project(const Call& call, const void* groups, const float* weight, Index co
       }
       WordRows<kPaired<T>> x(width), dy(width);
       const FloatRows result(width);
-      each_chunk(share_of(count, share, shares), [&](Index row, Index rows) {
+      each_chunk(share_of(count, part, parts), [&](Index row, Index rows) {
         for (Index f = 0, at = row * stride; f < factors; ++f, at += width) {
           x.read((const T*)groups + at, stride, rows);
           if (dweight) dy.read((const T*)grad + at, stride, rows);
@@ -32,14 +34,40 @@ void project(const Call& call, const void* groups, const float* weight, Index co
         }
       });
       for (Index f = 0; f < factors && dweight; ++f)
-        linears[f].write_gradients(dweight + (share * factors + f) * size, nullptr);
+        linears[f].write_gradients(dweight + (part * factors + f) * size, nullptr);
     });
   });
 }
 
-// order[starts[row] to starts[row + 1]] are the draws that took that row. `starts` is [rows + 2].
-void sort_draws(const Call&, const Index* negatives, Index draws, Index rows, Index* starts,
-                Index* order) {
+void project_forward(Arguments& args) {
+  const auto groups = args.floats("groups", {kAnySize, kAnySize, kAnySize});
+  const Index count = groups.sizes[0], factors = groups.sizes[1], width = groups.sizes[2];
+  const float* weight = args.tensor<float>("weight", {factors, width, width});
+  void* projected = args.floats("projected", groups.dtype, {count, factors, width});
+  const Index parts = args.integer("parts", 1);
+  project(args.start(groups.dtype), groups, weight, count, factors, width, parts, projected,
+          nullptr, nullptr);
+}
+
+void project_backward(Arguments& args) {
+  const auto groups = args.floats("groups", {kAnySize, kAnySize, kAnySize});
+  const Index count = groups.sizes[0], factors = groups.sizes[1], width = groups.sizes[2];
+  const float* weight = args.tensor<float>("weight", {factors, width, width});
+  const void* dprojected = args.floats("dprojected", groups.dtype, {count, factors, width});
+  void* dgroups = args.floats("dgroups", groups.dtype, {count, factors, width});
+  const auto dweight = args.tensor<float>("dweight", {kAnySize, factors, width, width});
+  project(args.start(groups.dtype), groups, weight, count, factors, width, dweight.sizes[0],
+          dgroups, dprojected, dweight);
+}
+
+// order[starts[row] to starts[row + 1]] are the draws that took that row.
+void sort_draws(Arguments& args) {
+  const auto drawn = args.tensor<Index>("negatives", {kAnySize, kAnySize});
+  const Index* negatives = drawn;
+  const Index draws = drawn.sizes[0] * drawn.sizes[1], rows = args.integer("rows");
+  Index* starts = args.tensor<Index>("starts", {rows + 2});
+  Index* order = args.tensor<Index>("order", {draws});
+  args.start();
   counting_sort(
       rows, starts, [&](Index) { return order; },
       [&](auto put) {

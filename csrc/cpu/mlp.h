@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/linear.h"
+#include "shared/arguments.h"
 
 namespace daga {
 
@@ -11,7 +12,7 @@ template <class T>
 struct Mlp {
   const T* x;  // [rows, factors, in]
   const float *w1, *b1, *w2, *b2;
-  Index rows, factors, mlps, in, hidden, out, shares;
+  Index rows, factors, mlps, in, hidden, out;
 };
 
 template <class T>
@@ -101,38 +102,83 @@ class MlpWorker {
   FloatRows sums_{m_.hidden}, dsums_{m_.hidden}, y_{m_.out}, dx_{m_.in};
 };
 
-// The forward pass writes y. The backward pass, with `grad`, reads it; the weights' gradients are
-// [shares, mlps, ...], and the caller sums over shares. The first `idle_mlps` give zero for the
-// first `idle_rows`.
-void mlp(const Call& call, const void* x, const float* w1, const float* b1, const float* w2,
-         const float* b2, Index rows, Index factors, Index in, Index mlps, Index hidden, Index out,
-         Index shares, Index idle_rows, Index idle_mlps, void* y, const void* grad, void* dx,
-         float* dw1, float* db1, float* dw2, float* db2) {
-  with_dtype(call.dtype, [&](auto tag) {
-    using T = decltype(tag);
-    const Mlp<T> m{(const T*)x, w1, b1, w2, b2, rows, factors, mlps, in, hidden, out, shares};
-    run_tasks(call, shares * factors, rows * mlps * (in + out) * hidden / 8, [&] {
+// What both passes read. Nothing uses what the first `unused_mlps` give for the first
+// `unused_rows`.
+struct MlpInputs {
+  const Tensor<void> x;
+  const Index rows = x.sizes[0], factors = x.sizes[1], in = x.sizes[2];
+  const Tensor<float> w2;
+  const Index mlps = w2.sizes[0], hidden = w2.sizes[1], out = w2.sizes[2];
+  const float *w1, *b1, *b2;
+  const Tensor<void> y;
+  const Index unused_rows, unused_mlps;
+
+  explicit MlpInputs(Arguments& args)
+      : x(args.floats("x", {kAnySize, kAnySize, kAnySize})),
+        w2(args.tensor<float>("w2", {kAnySize, kAnySize, kAnySize})),
+        w1(args.tensor<float>("w1", {mlps, in, hidden})),
+        b1(args.tensor<float>("b1", {mlps, hidden})),
+        b2(args.tensor<float>("b2", {mlps, out})),
+        y(args.floats("y", x.dtype, {rows, mlps, out})),
+        unused_rows(args.integer("unused_rows")),
+        unused_mlps(args.integer("unused_mlps")) {
+    args.require(factors > 0 && mlps % factors == 0, "the MLPs must go round the factors");
+  }
+
+  // Calls `f(worker, mlp, part, unused rows, used rows)` for each MLP and each part of the rows.
+  template <class T, class F>
+  void each_task(const Call& call, Index parts, F f) const {
+    const Mlp<T> m{x.as<T>(), w1, b1, w2, b2, rows, factors, mlps, in, hidden, out};
+    run_tasks(call, parts * factors, rows * mlps * (in + out) * hidden / 8, [&] {
       return [&, worker = MlpWorker<T>(m)](Index task) mutable {
         // Neighbouring factors share cache lines, so threads take them far apart.
-        const Index share = task % shares, turn = task / shares;
+        const Index part = task % parts, turn = task / parts;
         const Index apart = factors % call.threads ? 1 : call.threads;
         const Index factor = turn % apart * (factors / apart) + turn / apart;
+        const Range own = share_of(rows, part, parts);
         for (Index mlp = factor; mlp < mlps; mlp += factors) {
-          Range own = share_of(rows, share, shares);
-          // The first MLP of a factor still writes dx for its idle rows.
-          for (; mlp < idle_mlps && own.begin < smaller(idle_rows, own.end); ++own.begin) {
-            if (!grad) std::fill_n((T*)y + (own.begin * mlps + mlp) * out, out, T{});
-            if (grad && mlp < factors)
-              std::fill_n((T*)dx + (own.begin * factors + mlp) * in, in, T{});
-          }
-          if (!grad) {
-            worker.forward(own, mlp, (T*)y);
-            continue;
-          }
-          worker.backward(own, mlp, (const T*)y, (const T*)grad, (T*)dx);
-          worker.write_gradients(share * mlps + mlp, dw1, db1, dw2, db2);
+          const Index first = std::clamp(mlp < unused_mlps ? unused_rows : 0, own.begin, own.end);
+          f(worker, mlp, part, Range{own.begin, first}, Range{first, own.end});
         }
       };
+    });
+  }
+};
+
+void mlp_forward(Arguments& args) {
+  const MlpInputs m(args);
+  const Index parts = args.integer("parts", 1);
+  const Call& call = args.start(m.x.dtype);
+  with_dtype(call.dtype, [&](auto tag) {
+    using T = decltype(tag);
+    T* y = m.y.as<T>();
+    m.each_task<T>(call, parts, [&](auto& worker, Index mlp, Index, Range unused, Range used) {
+      for (Index row = unused.begin; row < unused.end; ++row)
+        std::fill_n(y + (row * m.mlps + mlp) * m.out, m.out, T{});
+      worker.forward(used, mlp, y);
+    });
+  });
+}
+
+// Each part of the rows has its own sums of the weights' gradients.
+void mlp_backward(Arguments& args) {
+  const MlpInputs m(args);
+  const auto grad = args.floats("grad", m.x.dtype, {m.rows, m.mlps, m.out});
+  const auto dx = args.floats("dx", m.x.dtype, {m.rows, m.factors, m.in});
+  const auto dw1 = args.tensor<float>("dw1", {kAnySize, m.mlps, m.in, m.hidden});
+  const Index parts = dw1.sizes[0];
+  float* db1 = args.tensor<float>("db1", {parts, m.mlps, m.hidden});
+  float* dw2 = args.tensor<float>("dw2", {parts, m.mlps, m.hidden, m.out});
+  float* db2 = args.tensor<float>("db2", {parts, m.mlps, m.out});
+  const Call& call = args.start(m.x.dtype);
+  with_dtype(call.dtype, [&](auto tag) {
+    using T = decltype(tag);
+    m.each_task<T>(call, parts, [&](auto& worker, Index mlp, Index part, Range unused, Range used) {
+      // A factor's first MLP writes dx, and its others add to it.
+      for (Index row = unused.begin; row < unused.end && mlp < m.factors; ++row)
+        std::fill_n(dx.as<T>() + (row * m.factors + mlp) * m.in, m.in, T{});
+      worker.backward(used, mlp, m.y.as<T>(), grad.as<T>(), dx.as<T>());
+      worker.write_gradients(part * m.mlps + mlp, dw1, db1, dw2, db2);
     });
   });
 }

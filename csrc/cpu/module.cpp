@@ -8,6 +8,7 @@
 #include "cpu/history.h"
 #include "cpu/mlp.h"
 #include "cpu/pruned_topk.h"
+#include "cpu/table_step.h"
 
 #include "shared/attention_entry.h"
 #include "shared/bind.h"
@@ -33,9 +34,14 @@ static pybind11::list instruction_sets() {
 PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND_SHARED(module);
   DAGA_BIND(module, adam);
-  DAGA_BIND(module, mlp);
-  DAGA_BIND(module, dense_block);
-  DAGA_BIND(module, project);
+  DAGA_BIND(module, catalog_step);
+  DAGA_BIND(module, history_step);
+  DAGA_BIND(module, mlp_forward);
+  DAGA_BIND(module, mlp_backward);
+  DAGA_BIND(module, dense_forward);
+  DAGA_BIND(module, dense_backward);
+  DAGA_BIND(module, project_forward);
+  DAGA_BIND(module, project_backward);
   DAGA_BIND(module, sort_draws);
   DAGA_BIND(module, catalog_loss);
   DAGA_BIND(module, catalog_gradient);

@@ -118,9 +118,18 @@ class PrunedSearch {
 };
 
 // As `catalog_topk` with boosts, for the rows that it marks as `done`.
-void pruned_topk(const Call& call, const float* x, const float* table, const float* bias,
-                 const float* norms, Index rows, Index width, ItemLists listed, const float* boosts,
-                 Index k, float* scores, Index* items, bool* done) {
+void pruned_topk(Arguments& args) {
+  const auto x = args.tensor<float>("x", {kAnySize, kAnySize});
+  const Index rows = x.sizes[0], width = x.sizes[1], k = args.integer("k", 1);
+  const auto table = args.tensor<float>("table", {kAnySize, width});
+  const ItemLists listed = args.item_lists("listed", rows, table.sizes[0]);
+  const float* bias = args.tensor<float>("bias", {listed.catalog});
+  const float* norms = args.tensor<float>("norms", {listed.catalog});
+  const float* boosts = args.tensor<float>("boosts", {listed.entries});
+  float* scores = args.tensor<float>("scores", {rows, k});
+  Index* items = args.tensor<Index>("items", {rows, k});
+  bool* done = args.tensor<bool>("done", {rows});
+  const Call& call = args.start();
   BoundedCatalog c{{x, table, bias, rows, listed.catalog, width}, norms, listed, boosts, {}, {}};
   for (Index tile = 0; tile < c.tiles(); ++tile) {
     c.top_bias.push_back(largest(bias, c.items_of(tile)));

@@ -154,6 +154,8 @@ inline void check(cudaError_t status) {
 }
 #endif
 
+inline Index host_launches = 0;  // counted by a host build, for bench/launches.py
+
 // Runs `kernel(i, j)` for every i < outer and j < inner, one thread each.
 template <class Kernel>
 void launch([[maybe_unused]] const Call& call, Index outer, Index inner, Index /*work*/,
@@ -166,6 +168,7 @@ void launch([[maybe_unused]] const Call& call, Index outer, Index inner, Index /
   run_threads<<<blocks, kBlockThreads, 0, cudaStream_t(call.stream)>>>(kernel, tasks, inner);
   check(cudaGetLastError());
 #else
+  ++host_launches;
   // Backwards, so that a kernel that leans on the order of its threads fails the tests.
   for (Index t = tasks - 1; t >= 0; --t) kernel(t / inner, t % inner);
 #endif

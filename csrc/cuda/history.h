@@ -35,13 +35,21 @@ struct HistoryGradient : Histories {
   }
 };
 
-void history_gradient(const Call& call, ItemLists lists, const Index* sources, const Index* hidden,
-                      const Index* seed, double rate, Index rows, Index width, const float* grad,
-                      const float* scales, float* dtable, Index parts, bool atomic) {
-  const Histories histories{lists, sources, hidden, {seed, rate}, rows, width};
-  const Index spans = ceil_div(width, kLanes);
+struct Zero {
+  float* values;
+  DAGA_INLINE void operator()(Index i, Index) const { values[i] = 0; }
+};
+
+void history_gradient(Arguments& args) {
+  const auto dtable = args.tensor<float>("dtable", {kAnySize, kAnySize});
+  const auto [histories, grad, scales] =
+      BagGradient::read(args.record("factors"), dtable.sizes[0], dtable.sizes[1]);
+  const bool atomic = !args.flag("deterministic");
+  const Call& call = args.start();
+  launch(call, dtable.sizes[0] * dtable.sizes[1], 1, 0, Zero{dtable});
+  const Index spans = ceil_div(histories.width, kLanes), parts = atomic ? 16 : 64;
   if (atomic)
-    launch(call, parts * rows, spans, 0,
+    launch(call, parts * histories.rows, spans, 0,
            HistoryGradient<true>{histories, grad, scales, dtable, parts});
   else
     launch(call, parts, spans, 0, HistoryGradient<false>{histories, grad, scales, dtable, parts});

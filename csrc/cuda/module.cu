@@ -5,14 +5,22 @@
 #include "shared/discriminator.h"
 #include "shared/pool.h"
 
+#ifdef __CUDACC__
+__global__ void do_nothing() {}
+#endif
+
 #ifndef __CUDA_ARCH__  // the device passes have no use for pybind11, which is slow to parse
 #include "shared/bind.h"
 
-// Why the kernels cannot run on this machine; empty if they can.
-static std::string driver_problem() {
+// Why the kernels cannot run on a GPU; empty if they can. Asking about one kernel makes the driver
+// load it, which fails if it finds neither machine code nor PTX that it can read.
+static std::string driver_problem([[maybe_unused]] int device) {
 #ifdef __CUDACC__
-  int devices;
-  if (const cudaError_t status = cudaGetDeviceCount(&devices)) return cudaGetErrorString(status);
+  cudaFuncAttributes attributes;
+  cudaError_t status = cudaSetDevice(device);
+  if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, do_nothing);
+  cudaGetLastError();  // clears it
+  if (status != cudaSuccess) return cudaGetErrorString(status);
 #endif
   return "";
 }
@@ -20,5 +28,6 @@ static std::string driver_problem() {
 PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND_SHARED(module);
   module.def("driver_problem", driver_problem);
+  module.def("launches", [] { return daga::host_launches; });
 }
 #endif

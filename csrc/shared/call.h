@@ -16,8 +16,8 @@ namespace daga {
 
 using Index = int64_t;
 
-// Both enumerations are mirrored in ops/_native.py.
-enum Dtype { kFloat32, kBFloat16, kFloat16 };
+enum Dtype { kFloat32, kBFloat16, kFloat16, kInt64, kInt32, kBool, kDtypes };
+// runtime/faults.py gives each its message.
 enum Fault { kNoFault, kBadOffsets, kBadRow, kBadItem, kNanScore };
 
 struct Call {

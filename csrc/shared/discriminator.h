@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "shared/arguments.h"
 #include "shared/factors.h"
 #include "shared/ragged.h"
 #include "shared/random.h"
@@ -183,34 +184,60 @@ struct DiscriminatorBackward {
   }
 };
 
-void discriminator_forward(const Call& call, const void* members, const void* projected,
-                           const Index* offsets, Index* negatives, float* slopes, Index count,
-                           Index rows, Index factors, Index width, Index draws, const Index* users,
-                           const Index* seed, float* terms) {
-  const Groups groups{offsets, count, rows, call.fault};
-  launch(call, count, draws, count * draws * 32,
-         DrawNegatives{{users, seed}, groups, draws, negatives});
+// What both passes read.
+struct DiscriminatorInputs {
+  const Tensor<void> members;
+  const Index rows = members.sizes[0], factors = members.sizes[1], width = members.sizes[2];
+  const Groups groups;
+  const Tensor<void> projected;
+  const Tensor<Index> negatives;
+  const Index draws = negatives.sizes[1], samples = rows + groups.count * draws;
+  float* slopes;
+
+  explicit DiscriminatorInputs(Arguments& args)
+      : members(args.floats("members", {kAnySize, kAnySize, kAnySize})),
+        groups(args.groups("offsets", rows)),
+        projected(args.floats("projected", members.dtype, {groups.count, factors, width})),
+        negatives(args.tensor<Index>("negatives", {groups.count, kAnySize})),
+        slopes(args.tensor<float>("slopes", {samples, factors})) {}
+
+  template <class T>
+  Discriminator<T> as() const {
+    return {members.as<T>(), projected.as<T>(), negatives, slopes, groups, factors, width, draws};
+  }
+};
+
+void discriminator_forward(Arguments& args) {
+  const DiscriminatorInputs in(args);
+  const Index count = in.groups.count;
+  const NegativeSampler sampler{args.optional<Index>("users", {in.rows}),
+                                args.tensor<Index>("seed", {})};
+  float* terms = args.tensor<float>("terms", {2, count * kSlices});
+  const Call& call = args.start(in.members.dtype);
+  launch(call, count, in.draws, count * in.draws * 32,
+         DrawNegatives{sampler, in.groups, in.draws, in.negatives});
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
-    const Discriminator<T> p{
-        (const T*)members, (const T*)projected, negatives, slopes, groups, factors, width, draws};
-    launch(call, count + 1, kSlices, (rows + count * draws) * factors * width,
-           DiscriminatorForward<T>{p, terms});
+    launch(call, count + 1, kSlices, in.samples * in.factors * in.width,
+           DiscriminatorForward<T>{in.as<T>(), terms});
   });
 }
 
-void discriminator_backward(const Call& call, const void* members, const void* projected,
-                            const Index* offsets, Index* negatives, float* slopes, Index count,
-                            Index rows, Index factors, Index width, Index draws, const float* grad,
-                            const float* filled, const Index* starts, const Index* order,
-                            void* dmembers, void* dprojected) {
-  with_dtype(call.dtype, [&](auto tag) {
+void discriminator_backward(Arguments& args) {
+  const DiscriminatorInputs in(args);
+  const Dtype dtype = in.members.dtype;
+  const Index count = in.groups.count;
+  const float *grad = args.tensor<float>("grad", {}), *filled = args.tensor<float>("filled", {});
+  const Index* starts = args.tensor<Index>("starts", {in.rows + 2});
+  const Index* order = args.tensor<Index>("order", {count * in.draws});
+  const auto dmembers = args.floats("dmembers", dtype, {in.rows, in.factors, in.width});
+  const auto dprojected = args.floats("dprojected", dtype, {count, in.factors, in.width});
+  const Call& call = args.start(dtype);
+  with_dtype(dtype, [&](auto tag) {
     using T = decltype(tag);
-    const Groups groups{offsets, count, rows, call.fault};
-    const Discriminator<T> p{
-        (const T*)members, (const T*)projected, negatives, slopes, groups, factors, width, draws};
-    launch(call, count + 1, FactorBlock::blocks(factors), (rows + count * draws) * factors * width,
-           DiscriminatorBackward<T>{p, grad, filled, starts, order, (T*)dmembers, (T*)dprojected});
+    launch(call, count + 1, FactorBlock::blocks(in.factors), in.samples * in.factors * in.width,
+           DiscriminatorBackward<T>{in.as<T>(), grad, filled, starts, order, dmembers.as<T>(),
+                                    dprojected.as<T>()});
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend.h"
+#include "shared/arguments.h"
 #include "shared/ragged.h"
 #include "shared/random.h"
 
@@ -90,14 +91,41 @@ struct HistoryForward : Histories {
   }
 };
 
-void history_forward(const Call& call, ItemLists lists, const Index* sources, const Index* hidden,
-                     const Index* seed, double rate, Index rows, Index width, Index parts,
-                     const void* table, float* sums, float* counts) {
-  const Histories histories{lists, sources, hidden, {seed, rate}, rows, width};
+// From a Histories of ops/history/signature.py.
+inline Histories read_histories(Arguments args, Index rows, Index items, Index width) {
+  const ItemLists lists = args.item_lists("lists", rows, items);
+  const Index* sources = args.optional<Index>("sources", {lists.entries});
+  const Index* hidden = args.optional<Index>("hidden", {rows});
+  args.require(args.given("sources") == args.given("hidden"), "sources and hidden go together");
+  return {lists, sources, hidden, args.dropout("dropout"), rows, width};
+}
+
+// The table's gradient in factors: each kept entry adds its row of grad * scales to its item's.
+struct BagGradient {
+  Histories histories;
+  const float *grad, *scales;  // [rows, width] and [rows]
+
+  // From a BagGradient of ops/history/signature.py.
+  static BagGradient read(Arguments args, Index items, Index width) {
+    const auto grad = args.tensor<float>("grad", {kAnySize, width});
+    const Index rows = grad.sizes[0];
+    return {read_histories(args.record("histories"), rows, items, width), grad,
+            args.tensor<float>("scales", {rows, 1})};
+  }
+};
+
+void history_forward(Arguments& args) {
+  const auto table = args.floats("table", {kAnySize, kAnySize});
+  const Index width = table.sizes[1];
+  const auto sums = args.tensor<float>("sums", {kAnySize, kAnySize, width});
+  const Index parts = sums.sizes[0], rows = sums.sizes[1];
+  float* counts = args.tensor<float>("counts", {parts, rows, 1});
+  const Histories histories = read_histories(args.record("histories"), rows, table.sizes[0], width);
+  const Call& call = args.start(table.dtype);
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
     launch(call, parts * rows, histories.spans(), rows * width * 16,
-           HistoryForward<T>{histories, (const T*)table, sums, counts, parts});
+           HistoryForward<T>{histories, table.as<T>(), sums, counts, parts});
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <cfloat>
 
+#include "shared/arguments.h"
 #include "shared/factors.h"
 #include "shared/ragged.h"
 
@@ -95,15 +96,15 @@ struct PoolForward {
   }
 };
 
-// A task is one block of factors of a share of the groups.
+// A task is one block of factors of a part of the groups.
 template <class T>
 struct PoolBackward {
   Pool<T> pool;
   const T* grad;
   T* dx;
   float* dscores;  // [rows, factors], scratch
-  float* dquery;   // [shares, factors, width]; the caller sums over shares
-  Index shares;
+  float* dquery;   // [parts, factors, width]; the caller sums over parts
+  Index parts;
 
   DAGA_INLINE void attention(Range rows, const FactorBlock& block, const T* g) const {
     const Pool<T>& p = pool;
@@ -136,17 +137,17 @@ struct PoolBackward {
       };
       Vec takers{};
       for (Index r = rows.begin; r < rows.end; ++r) takers += takes(r);
-      const Vec part = load(g + d, n) / takers;
+      const Vec each = load(g + d, n) / takers;
       for (Index r = rows.begin; r < rows.end; ++r)
-        store(dx + r * p.size() + d, takes(r) * part, n);
+        store(dx + r * p.size() + d, takes(r) * each, n);
     });
   }
 
-  DAGA_INLINE void operator()(Index share, Index b) const {
+  DAGA_INLINE void operator()(Index part, Index b) const {
     const PoolBackward self = *this;  // a copy, which no store can be taken to change
     const Pool<T>& p = self.pool;
     const auto block = FactorBlock::at(b, p.factors, p.width);
-    const Range own = share_of(p.groups.count + 1, share, shares);
+    const Range own = share_of(p.groups.count + 1, part, parts);
     Range used{p.groups.rows, 0};
     for (Index g = own.begin; g < own.end; ++g) {
       const Range rows = p.rows_of(g);
@@ -164,32 +165,60 @@ struct PoolBackward {
       FactorBlock::Sums total = {};
       for (Index r = used.begin; r < used.end; ++r)
         block.add(total, p.row(r), self.dscores + r * p.factors, d);
-      block.write(total, 1, dquery + share * p.size(), d);
+      block.write(total, 1, dquery + part * p.size(), d);
     }
   }
 };
 
-void pool_forward(const Call& call, const void* x, const float* query, const Index* offsets,
-                  Index count, Index rows, Index factors, Index width, int mode, float* weights,
-                  void* out) {
+// What both passes read.
+struct PoolInputs {
+  const Tensor<void> x;
+  const Index rows = x.sizes[0], factors = x.sizes[1], width = x.sizes[2];
+  const Groups groups;
+  const int mode;
+  const float* query;
+  float* weights;
+
+  explicit PoolInputs(Arguments& args)
+      : x(args.floats("x", {kAnySize, kAnySize, kAnySize})),
+        groups(args.groups("offsets", rows)),
+        mode(args.choice("mode", {"attention", "mean", "max"})),
+        query(args.optional<float>("query", {factors, width})),
+        weights(args.tensor<float>("weights", {weighted_rows(), factors})) {
+    args.require(query || mode != kAttentionPool, "attention needs a query");
+  }
+
+  Index weighted_rows() const { return mode == kAttentionPool ? rows : 0; }
+
+  template <class T>
+  Pool<T> as() const {
+    return {x.as<T>(), query, weights, groups, factors, width, mode};
+  }
+};
+
+void pool_forward(Arguments& args) {
+  const PoolInputs in(args);
+  const auto pooled = args.floats("pooled", in.x.dtype, {in.groups.count, in.factors, in.width});
+  const Call& call = args.start(in.x.dtype);
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
-    const Groups groups{offsets, count, rows, call.fault};
-    const Pool<T> pool{(const T*)x, query, weights, groups, factors, width, mode};
-    launch(call, count + 1, FactorBlock::blocks(factors), rows * factors * width,
-           PoolForward<T>{pool, (T*)out});
+    launch(call, in.groups.count + 1, FactorBlock::blocks(in.factors),
+           in.rows * in.factors * in.width, PoolForward<T>{in.as<T>(), pooled.as<T>()});
   });
 }
 
-void pool_backward(const Call& call, const void* x, const float* query, const Index* offsets,
-                   Index count, Index rows, Index factors, Index width, int mode, float* weights,
-                   const void* grad, void* dx, float* dscores, float* dquery, Index shares) {
+void pool_backward(Arguments& args) {
+  const PoolInputs in(args);
+  const auto grad = args.floats("grad", in.x.dtype, {in.groups.count, in.factors, in.width});
+  const auto dx = args.floats("dx", in.x.dtype, {in.rows, in.factors, in.width});
+  float* dscores = args.tensor<float>("dscores", {in.weighted_rows(), in.factors});
+  const auto dquery = args.tensor<float>("dquery", {kAnySize, in.factors, in.width});
+  const Index parts = dquery.sizes[0];
+  const Call& call = args.start(in.x.dtype);
   with_dtype(call.dtype, [&](auto tag) {
     using T = decltype(tag);
-    const Groups groups{offsets, count, rows, call.fault};
-    const Pool<T> pool{(const T*)x, query, weights, groups, factors, width, mode};
-    launch(call, shares, FactorBlock::blocks(factors), rows * factors * width,
-           PoolBackward<T>{pool, (const T*)grad, (T*)dx, dscores, dquery, shares});
+    launch(call, parts, FactorBlock::blocks(in.factors), in.rows * in.factors * in.width,
+           PoolBackward<T>{in.as<T>(), grad.as<T>(), dx.as<T>(), dscores, dquery, parts});
   });
 }
 

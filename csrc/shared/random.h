@@ -1,5 +1,5 @@
 // Stateless random numbers: a draw depends on the seed and two counters, never on the schedule.
-// ops/_random.py computes the same bits for the references.
+// ops/random.py computes the same bits for the references.
 #pragma once
 
 #include "shared/call.h"

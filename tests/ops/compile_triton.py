@@ -4,6 +4,7 @@ Run as a program, since Triton chooses between compiling and interpreting on imp
 """
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from daga_fast import kernels, ops
-from daga_fast.runtime import backends as _native
+from daga_fast.runtime import GpuBackend, backends
 
 compiled = set()
 
@@ -50,7 +51,8 @@ if __name__ == "__main__":
     )
     triton.runtime.driver.set_active(driver)
     triton.JITFunction.__getitem__ = compile_only
-    _native.BACKENDS["cpu"] = _native.Gpu()
+    backend = backends.BACKENDS[torch.device("cpu")] = GpuBackend(torch.device("cpu"))
+    backend.missing, backend.selected, backend.capturing = {}, nullcontext, lambda: False
     run_ops(torch.bfloat16, 100, ops.mlp.GPU_WIDTH, 300)
     run_ops(torch.float16, 100, 24, 300)
     run_ops(torch.float32, 1, 1, 1)  # Triton makes a constant of any argument that is 1

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from daga_fast.ops import _catalog, catalog_cross_entropy, catalog_loss, catalog_topk, topk
+from daga_fast.ops import catalog, catalog_cross_entropy, catalog_loss, catalog_topk, topk
 
 from .helpers import assert_accurate, assert_faults, item_lists, moved
 
@@ -18,7 +18,7 @@ def check_loss(target, dtype, floats, *lists, **options):
 
 @pytest.fixture
 def little_scratch(monkeypatch):
-    monkeypatch.setattr(_catalog, "SCRATCH_BYTES", 0)
+    monkeypatch.setattr(catalog, "SCRATCH_BYTES", 0)
     monkeypatch.setattr(pytest.importorskip("daga_fast.kernels.catalog"), "SCRATCH_BYTES", 0)
 
 
@@ -58,11 +58,11 @@ def test_loss_with_items_ruled_out(target, dtype):
 
 
 @pytest.mark.parametrize("shape", [(600, 2500, 300), (514, 1300, 16)])
-@pytest.mark.parametrize("scratch", [0, _catalog.SCRATCH_BYTES])
+@pytest.mark.parametrize("scratch", [0, catalog.SCRATCH_BYTES])
 def test_loss_over_many_slabs_and_narrow_blocks(target, dtype, shape, scratch, monkeypatch):
     if target.name == "gpu-on-host":
         pytest.skip("too large for the interpreter")
-    monkeypatch.setattr(_catalog, "SCRATCH_BYTES", scratch)
+    monkeypatch.setattr(catalog, "SCRATCH_BYTES", scratch)
     check_loss(target, dtype, operands(*shape, 0.3), *item_lists([2] * shape[0], shape[1]))
 
 

@@ -1,6 +1,5 @@
 """What every op promises, whatever it computes."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,8 +8,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from daga_fast import ops
-from daga_fast.runtime import backends as _native
-from daga_fast.runtime import buffers as _buffers
 
 from .helpers import assert_faults, evaluate
 
@@ -154,8 +151,6 @@ def test_a_stride_0_gradient(target, case):
 
 @every_op
 def test_autocast(target, case):
-    if target.name == "gpu-on-host":
-        pytest.skip("the interpreter has no bfloat16 products")
     call = case.bound(target.device)
     mixed = torch.autocast(target.device, torch.bfloat16)(call)
     assert_same(call, mixed, case.floats(target.device), atol=0.04, rtol=0.04)
@@ -210,26 +205,6 @@ def test_threads_repeat_their_result():
         call = lambda *floats, name=name: CASES[name].call(offsets, items, seed, *floats)  # noqa: E731
         for _ in range(3):
             assert_same(call, call, [torch.randn(shape) for shape in shapes])
-
-
-def test_a_missing_toolkit_is_named_and_the_result_is_right(monkeypatch):
-    case = CASES["factor_attention"]
-    floats = case.floats()
-    with warnings.catch_warnings(action="error"):
-        want = case.bound()(*floats)
-    monkeypatch.setattr(_native.importlib.util, "find_spec", lambda name: None)
-    monkeypatch.setitem(_native.BACKENDS, "cpu", _native.Gpu())
-    with pytest.warns(ops.SlowPathWarning, match="install the CUDA toolkit"):
-        torch.testing.assert_close(case.bound()(*floats), want)
-
-
-def test_a_pooled_buffer_is_not_lent_twice():
-    first = _buffers.empty(torch.zeros(1), (1 << 20,))
-    address, view = first.data_ptr(), first[5:]
-    del first
-    assert _buffers.empty(view, (1 << 20,)).data_ptr() != address
-    del view
-    assert _buffers.empty(torch.zeros(1), (1 << 20,)).data_ptr() == address
 
 
 @every_op

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor, nn
 
-from ..ops.attention import dense_output, dense_weights, packed_attention
-from ..runtime.backends import warn_slow
-from ..runtime.registry import check_rate
+from ..ops.attention import block_output, block_weights, packed_attention
+from ..ops.checks import check_rate
+from ..ops.mlp import Unused
+from ..runtime import warn_slow
 from .factor_mlp import FactorMLP
 
 
@@ -122,7 +123,7 @@ class FactorAttention(nn.Module):
         their Q and K are not computed."""
         if x.dim() != 2:
             raise ValueError(f"packed input must be [rows, embed_dim], not {list(x.shape)}")
-        qkv = self.qkv(self._factors(x), idle=(solo_rows, 2 * self.num_factors))
+        qkv = self.qkv(self._factors(x), unused=Unused(solo_rows, 2 * self.num_factors))
         qkv = qkv.view(len(x), 3, self.num_factors, self.num_heads, self.head_dim)
         rate = self.dropout if self.training else 0.0
         return packed_attention(qkv, offsets, bias, rate).flatten(1)
@@ -154,9 +155,9 @@ class FactorAttention(nn.Module):
             mask = _additive("attn_mask", mask, leading + pairs)
             mask = mask.reshape(batch, 1, self.num_heads, *pairs) if leading else mask
             bias = mask if bias is None else bias + mask
-        weights = dense_weights(self._project(q, 0), self._project(k, 1), bias)
+        weights = block_weights(self._project(q, 0), self._project(k, 1), bias)
         weights = nn.functional.dropout(weights, self.dropout, self.training)
-        return dense_output(weights, self._project(v, 2)).flatten(2), weights
+        return block_output(weights, self._project(v, 2)).flatten(2), weights
 
 
 def _additive(name: str, mask: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..ops.mlp import sparing_mlp
+from ..ops.mlp import Unused, partly_used_mlp
 
 
 class FactorMLP(nn.Module):
@@ -25,10 +25,8 @@ class FactorMLP(nn.Module):
             nn.init.uniform_(weight, -bound, bound)
             nn.init.zeros_(bias)
 
-    def forward(
-        self, x: Tensor, mlps: slice | None = None, idle: tuple[int, int] = (0, 0)
-    ) -> Tensor:
-        """With `mlps`, only those run. `idle` is as for `sparing_mlp`."""
+    def forward(self, x: Tensor, mlps: slice | None = None, unused: Unused | None = None) -> Tensor:
+        """With `mlps`, only those run."""
         parameters = self.w1, self.b1, self.w2, self.b2
         w1, b1, w2, b2 = parameters if mlps is None else [p[mlps] for p in parameters]
-        return sparing_mlp(x, w1, b1, w2, b2, *idle)
+        return partly_used_mlp(x, w1, b1, w2, b2, unused or Unused())

@@ -1,6 +1,6 @@
-"""Fused, differentiable ops on packed groups. docs/api.md gives their shared contract."""
+"""Fused, differentiable ops on packed groups. docs/ops.md gives their shared contract."""
 
-from ..runtime.backends import SlowPathWarning, check_errors, kernel_report
+from ..runtime import SlowPathWarning, check_errors, kernel_report
 from .attention import factor_attention
 from .catalog_loss import catalog_cross_entropy
 from .dense import dense_block
@@ -8,6 +8,7 @@ from .discriminator import discriminator_loss
 from .history import history_bag
 from .mlp import factor_mlp
 from .pool import group_pool
+from .ragged import list_entries
 from .topk import catalog_topk
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "group_pool",
     "history_bag",
     "kernel_report",
+    "list_entries",
 ]

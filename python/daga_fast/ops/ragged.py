@@ -1,10 +1,26 @@
 """Packed rows and lists of items: their form for the kernels, and for the references."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from ..runtime.backends import raise_fault
-from ..runtime.registry import check_ids, check_offsets, dense
+from ..runtime.buffers import contiguous
+from ..runtime.faults import Fault
+from .checks import check_ids, check_offsets
+
+
+class ItemLists(NamedTuple):
+    """One list of item ids for each row of a batch, as the kernels read them."""
+
+    items: Tensor  # [entries]
+    offsets: Tensor | None  # [lists + 1]; None when every list is one item
+    rows: Tensor | None  # the list of each row, -1 for none; None when row r has list r
+
+    @classmethod
+    def of(cls, items: Tensor, offsets: Tensor | None, rows: Tensor | None) -> "ItemLists":
+        ids = torch.int64
+        return cls(contiguous(items, ids), contiguous(offsets, ids), contiguous(rows, ids))
 
 
 def check_lists(
@@ -20,21 +36,10 @@ def check_lists(
         raise ValueError(f"{name} holds {count} lists for {size} rows")
 
 
-def kernel_lists(
-    items: Tensor | None, offsets: Tensor | None, rows: Tensor | None, catalog: int
-) -> tuple:
-    """The fields of ItemLists in csrc/shared/ragged.h."""
-    if items is None:
-        return None, None, None, -1, 0, catalog
-    count = items.shape[0] if offsets is None else offsets.shape[0] - 1
-    ids = (dense(t, torch.int64) for t in (items, offsets, rows))
-    return *ids, count, items.shape[0], catalog
-
-
 def group_sizes(offsets: Tensor, rows: int) -> Tensor:
     sizes = offsets.diff().long()
     if offsets[0] != 0 or offsets[-1] > rows or (sizes < 0).any():
-        raise_fault(1)
+        raise Fault.BAD_OFFSETS.error()
     return sizes
 
 
@@ -48,13 +53,13 @@ def list_entries(
         sizes, starts = group_sizes(offsets, len(items)), offsets[:-1]
     else:  # like the kernels, this reads the selected lists alone
         if ((rows < -1) | (rows >= len(offsets) - 1)).any():
-            raise_fault(2)
+            raise Fault.BAD_ROW.error()
         starts, ends = offsets[rows.clamp(min=0)], offsets[rows + 1]
         if offsets[0] != 0 or ((starts < 0) | (ends < starts) | (ends > len(items))).any():
-            raise_fault(1)
+            raise Fault.BAD_OFFSETS.error()
         sizes = (ends - starts).long()
     row = torch.repeat_interleave(sizes)
     entry = torch.arange(len(row), device=row.device) + (starts - sizes.cumsum(0) + sizes)[row]
     if ((items[entry] < 0) | (items[entry] >= catalog)).any():
-        raise_fault(3)
+        raise Fault.BAD_ITEM.error()
     return row, entry, sizes

@@ -26,7 +26,9 @@ class RowRMSprop(torch.optim.Optimizer):
     def _update(self, table: torch.Tensor, grad: torch.Tensor, rate: float, decay: float) -> None:
         state = self.state[table]
         if not state:
-            state.update(step=torch.zeros(()), moment=table.new_zeros(len(table)))
+            state.update(
+                step=torch.zeros((), dtype=torch.float32), moment=table.new_zeros(len(table))
+            )
             state["updated"] = torch.zeros_like(state["moment"])
         state["step"] += 1
         step, rows, values = float(state["step"]), grad.indices()[0], grad.values()

@@ -10,12 +10,13 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from threading import Lock
+from typing import overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .registry import ORDINARY
+from .torch_private import ORDINARY
 
 SMALLEST_BYTES = 512 << 10
 IDLE_BYTES = 256 << 20
@@ -50,6 +51,30 @@ def _borrow(size: int) -> np.ndarray:
                 return _idle.pop(i)
     spare = np.empty(size + size // 8 + 64, np.uint8)  # room for a slightly larger batch
     return spare[-spare.ctypes.data % 64 :]
+
+
+def release_idle() -> None:
+    """Hands every block that is not in use back to the system."""
+    with _lock:
+        _returned.clear()
+        _idle.clear()
+
+
+def renew_lock() -> None:
+    """For a forked child, in which the lock's holder may be gone."""
+    global _lock
+    _lock = Lock()
+
+
+@overload
+def contiguous(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor: ...
+@overload
+def contiguous(tensor: None, dtype: torch.dtype | None = None) -> None: ...
+def contiguous(tensor: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | None:
+    """In the layout and dtype that a kernel reads, copied only if need be."""
+    if tensor is None:
+        return None
+    return (tensor if dtype is None or tensor.dtype == dtype else tensor.to(dtype)).contiguous()
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..optim.cpu_adam import CpuAdam
+from ..optim import Adam
 from ..runtime import slow_calls
 from . import distributed
 
@@ -45,7 +45,7 @@ class Step:
             parameter.grad = None
         loss = self.loss(batch)
         waiting = self.optimizers
-        if isinstance(waiting[0], CpuAdam) and not distributed.active():
+        if isinstance(waiting[0], Adam) and not distributed.active():
             waiting[0].descend(loss)
             waiting = waiting[1:]
         else:

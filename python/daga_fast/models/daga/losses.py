@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from ... import ops
-from ...ops.ragged import list_entries
 from ...runtime import native_bfloat16
 from .batches import Examples
 from .network import DAGA
@@ -82,7 +81,7 @@ class SampledLosses(Losses):
         return len(self.network.history)
 
     def _gather(self, lists: tuple[Tensor, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
-        _, entries, sizes = list_entries(*lists, rows, self.catalog)
+        _, entries, sizes = ops.list_entries(*lists, rows, self.catalog)
         return entries, nn.functional.pad(sizes.cumsum(0), (1, 0))
 
     def bags(self, people: Tensor, hidden: Tensor | None = None) -> Tensor:

@@ -13,7 +13,7 @@ def seed_for(like: Tensor, seed: Tensor | None) -> Tensor:
         return torch.randint(1 << 62, (), device=like.device)
     if seed.dtype != torch.int64 or seed.numel() != 1 or seed.device != like.device:
         raise ValueError(f"seed must be one int64 on {like.device}")
-    return seed
+    return seed.reshape(()) if seed.dim() else seed
 
 
 def _scramble(x: Tensor) -> Tensor:

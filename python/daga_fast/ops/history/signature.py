@@ -1,0 +1,82 @@
+"""What `history_bag`'s kernels take and give."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...runtime.backend import Backend
+from ...runtime.buffers import contiguous, empty
+from ...runtime.gradients import Gradients
+from ..ragged import ItemLists
+
+
+class Inputs(NamedTuple):
+    table: Tensor  # [items, width]
+    items: Tensor
+    offsets: Tensor
+    rows: Tensor
+    sources: Tensor | None
+    hidden: Tensor | None
+    seed: Tensor | None
+    dropout: float
+
+
+class Outputs(NamedTuple):
+    bags: Tensor  # [rows, width]
+    scales: Tensor  # [rows, 1]: what each row's sum was multiplied by
+
+
+class Histories(NamedTuple):
+    """Which entries each row sums, as the kernels read that."""
+
+    lists: ItemLists
+    sources: Tensor | None
+    hidden: Tensor | None
+    seed: Tensor | None
+    dropout: float
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Histories":
+        return cls(
+            lists=ItemLists.of(inputs.items, inputs.offsets, inputs.rows),
+            sources=contiguous(inputs.sources, torch.int64),
+            hidden=contiguous(inputs.hidden, torch.int64),
+            seed=inputs.seed,
+            dropout=inputs.dropout,
+        )
+
+
+class BagGradient(NamedTuple):
+    """The table's gradient in factors: each entry adds its row of grad * scales to its item's."""
+
+    histories: Histories
+    grad: Tensor  # [rows, width]
+    scales: Tensor  # [rows, 1]
+    backend: Backend
+    table: Tensor
+
+    def finish(self) -> dict[str, Tensor]:
+        dtable = empty(self.grad, self.table.shape)
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        self.backend.launch(
+            "history_gradient", factors=self, dtable=dtable, deterministic=deterministic
+        )
+        return {"table": dtable}
+
+
+def allocate(backend: Backend, inputs: Inputs) -> Outputs:
+    table, rows = inputs.table, inputs.rows.shape[0]
+    return Outputs(
+        bags=empty(table, (rows, table.shape[1])),
+        scales=table.new_empty((rows, 1), dtype=torch.float32),
+    )
+
+
+def backward(
+    backend: Backend, inputs: Inputs, outputs: Outputs, grads: dict[str, Tensor]
+) -> Gradients:
+    grad = contiguous(grads["bags"], torch.float32)
+    return Gradients(
+        {}, BagGradient(Histories.of(inputs), grad, outputs.scales, backend, inputs.table)
+    )
