@@ -96,11 +96,11 @@ class Recommender:
 
     @property
     def model(self) -> Model:
-        return self._live.model
+        return self.live.model
 
     @property
     def data(self) -> Dataset:
-        return self._live.data
+        return self.live.data
 
     def fit(
         self,
@@ -186,7 +186,7 @@ class Recommender:
         )
         request = Request.of_one(members, group, newcomers)
         k, explain = _count(k), checked("explain", explain, bool)
-        with self._live.reading(query) as (model, index):
+        with self.live.reading(query) as (model, index):
             return answers.recommend(model, index, request, query, k=k, explain=explain)
 
     def score(
@@ -207,7 +207,7 @@ class Recommender:
         query = Query(context=context, time=time, near=near, strategy=strategy, weights=weights)
         request = Request.of_one(members, group, newcomers)
         names, explain = id_list(items), checked("explain", explain, bool)
-        with self._live.reading(query) as (model, index):
+        with self.live.reading(query) as (model, index):
             return answers.score(model, index, request, query, items=names, explain=explain)
 
     def recommend_many(
@@ -243,7 +243,7 @@ class Recommender:
             filters=Filters(allow=allow, exclude=exclude, where=where),
             new_items_only=self._only_new(new_items_only),
         )
-        with self._live.reading(query) as (model, index):
+        with self.live.reading(query) as (model, index):
             requests = rosters.read_requests(groups, self.options.columns, index.data)
             stream = batch.Batch(model, index, requests, query, k=_count(k))
             return stream.frame() if output is None else stream.written_to(Path(output))
@@ -251,19 +251,19 @@ class Recommender:
     def predict(self, rows: TableSource) -> pd.DataFrame:
         """A rating model's `prediction` for rows of `item`, `group` or `members`, and whichever
         contexts and criteria are known. `note` names what the model has never seen."""
-        with self._live.reading(Query()) as (model, index):
+        with self.live.reading(Query()) as (model, index):
             if not isinstance(model, Rater):
                 raise InputError(f"{self.name} ranks items; predict needs a rating model")
             return predictions.predict(model, index, rows, self.options.columns)
 
     def add(self, data: Source) -> Self:
         """Takes in new members, events and items, with no training."""
-        self._live.add(data, self.options)
+        self.live.add(data, self.options)
         return self
 
     def remove_users(self, users: Iterable[object]) -> Self:
         """Deletes the users' ids and records. What shared weights learned from them stays."""
-        self._live.remove_users(id_list(users))
+        self.live.remove_users(id_list(users))
         self.report["notes"] = []  # they may quote ids
         return self
 
@@ -274,10 +274,13 @@ class Recommender:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "cpu") -> Self:
-        trained = storage.load(Path(path), find_device(device))
+        return cls.of(storage.load(Path(path), find_device(device)))
+
+    @classmethod
+    def of(cls, trained: Trained) -> Self:
         self = cls(
             trained.name,
-            device=device,
+            device=trained.model.device,
             seed=trained.seed,
             new_items_only=trained.new_items_only,
             **vars(trained.model.settings),
@@ -298,7 +301,7 @@ class Recommender:
         return self._require_fitted()[0]
 
     @property
-    def _live(self) -> Live:
+    def live(self) -> Live:
         return self._require_fitted()[1]
 
     def _only_new(self, asked: bool | None) -> bool:

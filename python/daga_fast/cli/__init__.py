@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             result, text = command.run(args)
         if os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ:
             print(json.dumps(result) if args.json else text, flush=True)
+        if result.get("passed") is False:
+            return 1
     except BrokenPipeError:  # the reader, such as `head`, has what it wanted
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, DivergedError, OSError, MemoryError) as error:

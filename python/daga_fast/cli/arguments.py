@@ -130,6 +130,7 @@ def parser() -> argparse.ArgumentParser:
     update = add("update", "add events or remove users, with no training", model=True, device=False)
     update.add_argument("--add", metavar="DATA", help="a folder of new events")
     _many(update, "--remove-user", "ID", "delete this user's records")
+    _many(update, "--readmit-user", "ID", "let a removed user be added again")
 
     compare = add("compare", "several models and seeds, as one table and plot")
     _training(compare)

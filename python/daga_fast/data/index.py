@@ -27,6 +27,7 @@ class Index:
         self.data = data
         self.user_ids, self.item_ids, self.group_ids = data.users, data.items, data.groups
         self.contexts, self.item_columns = data.contexts, data.item_columns
+        self.protocol = data.protocol
         self.items = len(data.items)
         self._cache: dict[Callable, Any] = {}
 
@@ -127,6 +128,7 @@ class Groups:
     members: Lists  # users' numbers; -1 - n stands for the n-th newcomer
     ids: np.ndarray  # each group's number, or -1 for one never seen
     newcomers: Lists | None = None  # their histories
+    newcomer_ratings: np.ndarray | None = None  # for each entry of those, NaN for none
     context: dict[int, int] = field(default_factory=dict)  # value by context, for ratings
 
     def __len__(self) -> int:

@@ -21,4 +21,5 @@ class Protocol:
     users_as_groups: bool = False  # there are no group events, so each user is a group of one
     # Whether a member's history takes in their groups' visits. `user_items` then has no copies.
     joined_histories: bool = True
+    default_strategy: str | None = None  # in place of the one that suits the data
     copies: str = "none"  # how many members' histories held a copy of each group visit

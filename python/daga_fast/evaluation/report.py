@@ -54,8 +54,8 @@ def report(
 
     def judged(split: int, index: Index) -> tuple[dict[str, float], dict[str, Any]]:
         if isinstance(model, Rater):
-            return ratings.report(model, data, split, index)
-        return HeldOut(data, split, index, new_items_only).report(model, ks)
+            return ratings.report(model.refitted(index), data, split, index)
+        return HeldOut(data, split, index, new_items_only).report(model.refitted(index), ks)
 
     index = Index(data.known_before(VALIDATION))
     for split in (VALIDATION, TEST):

@@ -29,6 +29,7 @@ class Blend(Ranker):
     DAGA has memorised its training groups, so the weight is chosen on validation groups.
     """
 
+    score_kind = "logit"
     weight: Tensor
 
     def __init__(self, data: Dataset, settings: BlendSettings) -> None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -26,12 +26,17 @@ class Explanation:
 
     evidence: list[dict[str, float]]  # for each item
     member_weights: np.ndarray | None = None  # [members, factors], if the model weighs members
+    effects: list[dict[str, float]] | None = None  # how far each kind of evidence moved the score
+    reasons: list[str] | None = None  # a sentence for each item, if the model words its own
 
 
 class Model(nn.Module, ABC):
     """What both kinds of model share. All that is learned lives in parameters and buffers."""
 
-    learns_from: ClassVar[str]  # the table of events
+    learns_from: ClassVar[tuple[str, ...]]  # tables of events, any of which will do
+    score_kind: ClassVar[Literal["logit", "chance", "plain"]] = "plain"
+    # The strategy that `scores` computes, if the model knows individuals alone.
+    own_strategy: ClassVar[str | None] = None
     batch_groups: ClassVar[int] = 1024  # scored at a time
 
     def __init__(self, data: Dataset, settings: Any) -> None:
@@ -63,6 +68,10 @@ class Model(nn.Module, ABC):
         """For one group."""
         return Explanation([{} for _ in items])
 
+    def refitted(self, index: Index) -> Self:
+        """A model whose closed-form parts are solved on all that `index` knows. This one stays."""
+        return self
+
     def adapt(self, index: Index) -> None:
         """Follows data that has gained items or lost users. A lost user's id is empty."""
 
@@ -70,13 +79,13 @@ class Model(nn.Module, ABC):
 class Ranker(Model):
     """Learns from visits which item a group chooses."""
 
-    learns_from = "group_items"
+    learns_from: ClassVar[tuple[str, ...]] = ("group_items",)
 
 
 class Rater(Model):
     """Learns from ratings how much a group likes an item."""
 
-    learns_from = "group_ratings"
+    learns_from: ClassVar[tuple[str, ...]] = ("group_ratings",)
     batch_groups = 256
 
     @abstractmethod

@@ -1,9 +1,10 @@
 """Turns ids into the `Groups` that a model scores, noting what it could not use."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -12,7 +13,10 @@ from ..data.assemble import context_codes
 from ..data.ids import id_list, sample, text
 from ..data.io.table import key
 from ..errors import InputError
+from ..settings import checked
 from .query import Query
+
+_Rating = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Resolved:
 def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
     users, known_items = index.user_ids.lookup, index.item_ids.lookup
     rosters, ids = [], []
-    histories: list[list[int]] = []
+    histories: list[dict[int, float]] = []  # each newcomer's items, with their ratings
     found = Resolved(Groups(Lists.of([]), np.zeros(0, np.int64)))
     for i, request in enumerate(requests):
         names, group = id_list(request.members), -1
@@ -54,10 +58,12 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
         if len(roster) < len(names) and (unknown := sorted({n for n in names if n not in users})):
             found.unknown[i] = unknown
         newcomers = []
-        for items in map(id_list, request.newcomers):
-            found.unknown_items += [item for item in items if item not in known_items]
-            if known := [known_items[item] for item in items if item in known_items]:
-                newcomers.append(sorted(known))
+        for items in map(_rated_items, request.newcomers):
+            found.unknown_items += [item for item, _ in items if item not in known_items]
+            if known := {
+                known_items[item]: rating for item, rating in items if item in known_items
+            }:
+                newcomers.append(dict(sorted(known.items())))
         if names or request.group is None:
             if roster and not newcomers:
                 group = index.group_of(roster)
@@ -68,20 +74,30 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
         if not (names or request.group is not None or request.newcomers):
             found.errors[i] = "no members, group or newcomers were given"
         roster += [-1 - len(histories) - n for n in range(len(newcomers))]
-        histories += sorted(newcomers)
+        histories += newcomers
         if not roster and group < 0:
             found.fallback.append(i)
         rosters.append(roster)
         ids.append(group)
-    new = None
-    if histories:
-        flat = Lists.of(histories)
-        new = Lists.of_pairs(flat.owners(), flat.items, (len(flat), index.items))
-        new = new.with_values(np.asarray(new.values).astype(np.complex64))
     found.groups = Groups(
-        Lists.of(rosters), np.array(ids, np.int64), new, _context(index, query.context or {})
+        Lists.of(rosters), np.array(ids, np.int64), context=_context(index, query.context or {})
     )
+    if histories:
+        new = Lists.of(histories)
+        ratings = [rating for history in histories for rating in history.values()]
+        found.groups = replace(
+            found.groups,
+            newcomers=new.with_values(np.ones(len(new.items), np.complex64)),
+            newcomer_ratings=np.array(ratings, np.float32),
+        )
     return found
+
+
+def _rated_items(newcomer: Iterable[object]) -> list[tuple[str, float]]:
+    """A newcomer is a list of items, or a mapping from items to ratings. NaN is no rating."""
+    if not isinstance(newcomer, Mapping):
+        return [(item, np.nan) for item in id_list(newcomer)]
+    return [(text(item), checked("a rating", value, _Rating)) for item, value in newcomer.items()]
 
 
 def _context(index: Index, context: Mapping[str, object]) -> dict[int, int]:

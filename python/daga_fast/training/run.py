@@ -36,7 +36,7 @@ class Run:
 
     def train(self, data: Dataset, options: DataOptions, folder: RunFolder | None) -> Trained:
         name = self.model or default_model(data)
-        identity = self._identity(name, data) if folder else {}
+        identity = self._identity(name, data, options) if folder else {}
         if folder and (finished := folder.finished(identity, self.device)):
             return finished
         self._check_trainable(name, data)
@@ -58,6 +58,7 @@ class Run:
             name, model = winner, build(winner, data, {}).to(self.device).eval()
         metrics = {"model": name, **report(model, data, self.new_items_only)}
         metrics["notes"] += notes
+        model = model.refitted(Index(data.servable()))
         trained = Trained(
             name=name,
             model=model,
@@ -73,7 +74,7 @@ class Run:
             folder.finish(trained)
         return trained
 
-    def _identity(self, name: str, data: Dataset) -> dict[str, Any]:
+    def _identity(self, name: str, data: Dataset, options: DataOptions) -> dict[str, Any]:
         """What must be the same for one run to go on from another."""
         return {
             "model": name,
@@ -81,14 +82,16 @@ class Run:
             "seed": self.seed,
             "new_items_only": self.new_items_only,
             "data": datasets.fingerprint(data),
+            "data options": dataclasses.asdict(options),
             "number of processes": distributed.size(),
         }
 
     def _check_trainable(self, name: str, data: Dataset) -> None:
         kind = preset(name).kind
-        if not (getattr(data, kind.learns_from)["split"] == TRAIN).any():
+        if not any((getattr(data, table)["split"] == TRAIN).any() for table in kind.learns_from):
+            tables = " or ".join(kind.learns_from)
             raise InputError(
-                f"{name} learns from {kind.learns_from}, and the data has no training rows there"
+                f"{name} learns from {tables}, and the data has no training rows there"
             )
         needed = kind.training_bytes(data, settings_for(name, self.settings))
         check_memory(needed, self.device, f"{name} on {len(data.items):,} items")

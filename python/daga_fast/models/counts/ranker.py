@@ -89,6 +89,8 @@ class EvidenceNetwork(nn.Module):
 class Counts(Ranker):
     """score = prior(item's popularity) + lift(counts, for candidates)"""
 
+    score_kind = "logit"
+
     def __init__(self, data: Dataset, settings: CountsSettings) -> None:
         super().__init__(data, settings)
         self.network = EvidenceNetwork()

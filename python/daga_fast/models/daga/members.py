@@ -18,6 +18,7 @@ from .training import algorithm_1
 
 
 class _CombinedMembers(Ranker):
+    score_kind = "chance"
     pooling: ClassVar[str]  # as `group_pool` names it
     sign: ClassVar[int] = 1  # -1 turns the maximum into the minimum
 
@@ -64,16 +65,19 @@ class _CombinedMembers(Ranker):
 class Average(_CombinedMembers):
     """The mean of the members' own probabilities."""
 
+    own_strategy = "average"
     pooling = "mean"
 
 
 class MostPleasure(_CombinedMembers):
     """The highest of the members' own probabilities."""
 
+    own_strategy = "most-pleasure"
     pooling = "max"
 
 
 class LeastMisery(_CombinedMembers):
     """The lowest of the members' own probabilities."""
 
+    own_strategy = "least-misery"
     pooling, sign = "max", -1

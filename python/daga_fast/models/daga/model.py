@@ -17,6 +17,8 @@ from .training import algorithm_1
 
 
 class DagaModel(Ranker):
+    score_kind = "logit"
+
     def __init__(self, data: Dataset, settings: DagaSettings) -> None:
         super().__init__(data, settings)
         self.network = DAGA(len(data.items), settings)
