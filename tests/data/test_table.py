@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from daga_fast import InputError
-from daga_fast.data.io.table import read_table
+from daga_fast.data.io import read_table
 from daga_fast.data.io.times import read_times
 
 CLEAN = 'user,item,rating\n007,"a,b",3.5\nNA,c,4\n'
@@ -32,8 +32,8 @@ def read(tmp_path, content, required=("user", "item")):
 )
 def test_files_as_people_save_them(tmp_path, content):
     table = read(tmp_path, content)
-    assert table.ids("user").to_pylist() == ["007", "NA"]
-    assert table.ids("item").to_pylist() == ["a,b", "c"]
+    assert table.ids("user").tolist() == ["007", "NA"]
+    assert table.ids("item").tolist() == ["a,b", "c"]
     assert table.numbers("rating").tolist() == [3.5, 4]
 
 
@@ -67,8 +67,8 @@ def test_a_frames_ids_become_text():
         {"mixed": [7, "007", 10**20], "floats": [516.0, 2.5, 1e15], "big": [1, 2, 1e17]}
     )
     table = read_table(ids, ())
-    assert table.ids("mixed").to_pylist() == ["7", "007", "100000000000000000000"]
-    assert table.ids("floats").to_pylist() == ["516", "2.5", "1000000000000000"]
+    assert table.ids("mixed").tolist() == ["7", "007", "100000000000000000000"]
+    assert table.ids("floats").tolist() == ["516", "2.5", "1000000000000000"]
     with pytest.raises(InputError, match=r"row 3.*lost digits"):
         table.ids("big")
 

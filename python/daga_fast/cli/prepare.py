@@ -3,26 +3,27 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..data import prepare as preparing
-from ..errors import InputError
-from ..storage.files import replacing
+from ..data.io.folders import check_empty
+from ..data.prepare import prepare
 from . import text
-from .shared import Result
+from .shared import Result, by_name
 
 
 def run(args: Namespace) -> Result:
-    out = Path(args.out)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder; choose another")
-    same = {
-        name: getattr(args, name)
-        for name in ("window", "friends", "where", "guest_separator", "time_format")
-    }
-    prepared = preparing.prepare(
-        args.log, columns=dict(args.column), ignore_users=args.ignore_user, **same
+    check_empty(Path(args.out))
+    prepared = prepare(
+        args.log,
+        columns=by_name("--column", args.column),
+        window=args.window,
+        friends=args.friends,
+        where=args.where,
+        guest_separator=args.guest_separator,
+        ignore_users=args.ignore_user,
+        time_format=args.time_format,
+        contexts=getattr(args, "contexts", None) or (),
+        encoding=getattr(args, "encoding", None),
     )
-    out.mkdir(parents=True, exist_ok=True)
-    for name, table in prepared.tables.items():
-        with replacing(out / f"{name}.parquet") as partial:  # Parquet keeps every id as it is
-            table.to_parquet(partial, index=False)
-    return prepared.report, text.mapping(prepared.report)
+    prepared.write(args.out)
+    counts = {name: value for name, value in prepared.report.items() if name != "notes"}
+    notes = [f"Note: {note}." for note in prepared.report.get("notes", [])]
+    return prepared.report, "\n".join([text.mapping(counts), *notes])

@@ -5,12 +5,13 @@ from argparse import Namespace
 from ..recommender import Recommender
 from ..training import distributed
 from . import text
-from .shared import Result, configuration
+from .shared import Result, configuration, data_source
 
 
 def run(args: Namespace) -> Result:
     settings, options = configuration(args)
     model = Recommender(**{**settings, "device": args.device, "progress": True})
-    model.fit(args.data, out=args.out, resume=args.resume, overwrite=args.overwrite, **options)
+    data = data_source(args.data, args)
+    model.fit(data, out=args.out, resume=args.resume, overwrite=args.overwrite, **options)
     distributed.leave()
     return model.report, text.report(model.report)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from ..errors import InputError
 from ..settings import Seed, Share, changed
+from .io import key
 
 COLUMNS = (
     *("group", "user", "item", "time", "booking", "split", "rating", "members", "friend"),
@@ -21,6 +22,7 @@ class DataOptions:
     criteria: list[str] | None = None
     contexts: list[str] | None = None
     time_format: str | None = None
+    encoding: str | None = None
     split: Literal["auto", "time", "group", "event"] = "auto"
     held_out: list[Share] | None = None
     split_seed: Seed = 0
@@ -45,5 +47,8 @@ class DataOptions:
     def __post_init__(self) -> None:
         if unknown := set(self.columns) - set(COLUMNS):
             raise InputError(f"{unknown.pop()!r} is none of the columns {', '.join(COLUMNS)}")
+        named = [*(self.criteria or []), *(self.contexts or [])]
+        if len({*map(key, named)}) < len(named):
+            raise InputError(f"a column stands twice among the criteria and contexts {named}")
         if len(self.shares) != 2 or sum(self.shares) >= 1:
             raise InputError("held_out is the validation and test shares, together below 1")

@@ -2,49 +2,56 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 
 from ..errors import InputError
 from .assemble import assemble
 from .dataset import Dataset
-from .io.table import Table, TableSource, key, read_table
+from .ids import split_ids
+from .io import TableSource, Texts, key, read_table
 from .lists import Lists
 from .options import DataOptions
 from .prepare import prepare
-from .protocol import TRAIN
+from .protocol import TEST, TRAIN, VALIDATION
+from .records import Records, check_options, read_records
 from .splits.copies import share_recorded, without_copies
 
 
-def _stacked(folder: Path, files: dict[str, str], owner: str) -> Table:
-    """Several files of (owner, item), each with its split."""
-    parts = []
-    for name, split in files.items():
-        table = read_table(folder / name, (owner, "item"))
-        columns = {owner: table.ids(owner), "item": table.ids("item")}
-        parts.append(pa.table({**columns, "split": pa.repeat(split, len(table))}))
-    return Table(str(folder / next(iter(files))), pa.concat_tables(parts), {}, "row {}".format)
+def _stacked(folder: Path, kind: str, files: dict[str, int], options: DataOptions) -> Records:
+    """Several files of one table, each with its split."""
+    parts = [read_records(kind, folder / name, options) for name in files]
+    ids = {name: Texts.joined([part.ids[name] for part in parts]) for name in parts[0].ids}
+    split = np.repeat(list(files.values()), list(map(len, parts))).astype(np.int8)
+    return Records(parts[0].name, ids, split=split, header=parts[0].header)
+
+
+def _assembled(tables: dict[str, Records], options: DataOptions, known: Dataset | None) -> Dataset:
+    if known is None:
+        check_options(tables, options)
+    return assemble(tables, options, known)
 
 
 def weeplaces(folder: Path, options: DataOptions, known: Dataset | None) -> Dataset:
-    histories = dict.fromkeys(("train_ui.csv", "val_ui_tr.csv", "test_ui_tr.csv"), "train")
-    visits = {"train_gi.csv": "train", "val_gi.csv": "validation", "test_gi.csv": "test"}
+    histories = dict.fromkeys(("train_ui.csv", "val_ui_tr.csv", "test_ui_tr.csv"), TRAIN)
+    visits = {"train_gi.csv": TRAIN, "val_gi.csv": VALIDATION, "test_gi.csv": TEST}
     tables = {
-        "members": read_table(folder / "group_users.csv", ("group", "user")),
-        "user_items": _stacked(folder, histories, "user"),
-        "group_items": _stacked(folder, visits, "group"),
+        "members": read_records("members", folder / "group_users.csv", options),
+        "user_items": _stacked(folder, "user_items", histories, options),
+        "group_items": _stacked(folder, "group_items", visits, options),
     }
     # The published histories stay whole, though they hold most of the held-out pairs.
-    return assemble(tables, options, known).with_protocol(published=True, joined_histories=False)
+    return _assembled(tables, options, known).with_protocol(published=True, joined_histories=False)
 
 
 def _lines(path: Path, pattern: str, form: str) -> list[tuple[str, ...]]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text") from error
     match, rows = re.compile(pattern).fullmatch, []
@@ -62,8 +69,9 @@ def sampled(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
     def pairs(name: str) -> list[tuple[str, ...]]:
         return _lines(folder / name, r"(\S+)\s+(\S+)(?:\s+\S+)*", "id item")
 
-    def table(name: str, rows: list, *columns: str) -> Table:
-        return read_table(pd.DataFrame(rows, columns=columns), columns, name=str(folder / name))
+    def table(name: str, rows: list, *columns: str) -> Records:
+        ids = {column: Texts.of(row[i].strip() for row in rows) for i, column in enumerate(columns)}
+        return Records(str(folder / name), ids, header=list(columns))
 
     rosters = _lines(folder / "groupMember.txt", r"(\S+)\s+(.+)", "group user,user,...")
     path = folder / "groupRatingNegative.txt"
@@ -72,18 +80,19 @@ def sampled(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
         raise InputError(f"{path} does not list the same pairs as groupRatingTest.txt")
     # Some lists hold the test item itself, which is no negative.
     negatives = [[n for n in others.split() if n != item] for _, item, others in listed]
-    visits = [(*pair, "train") for pair in pairs("groupRatingTrain.txt")]
-    visits += [(group, item, "test") for group, item, _ in listed]
-    members = [(group, user) for group, users in rosters for user in users.split(",")]
-    visits_table = table("groupRatingTrain.txt", visits, "group", "item", "split")
-    catalog = sorted({item for _, item, _ in visits}.union(*negatives))
+    visits = [(*pair, TRAIN) for pair in pairs("groupRatingTrain.txt")]
+    visits += [(group, item, TEST) for group, item, _ in listed]
+    members = [(group, user) for group, users in rosters for user in split_ids(users)]
+    visits_table = table("groupRatingTrain.txt", visits, "group", "item")
+    visits_table.split = np.array([split for *_, split in visits], np.int8)
+    catalog = sorted({str(item) for _, item, _ in visits}.union(*negatives))
     tables = {
         "members": table("groupMember.txt", members, "group", "user"),
         "user_items": table("userRatingTrain.txt", pairs("userRatingTrain.txt"), "user", "item"),
         "group_items": visits_table,
-        "items": table(path.name, catalog, "item"),
+        "items": table(path.name, [[item] for item in catalog], "item"),
     }
-    data = assemble(tables, options, known)
+    data = _assembled(tables, options, known)
     numbered = Lists.of([[data.items.lookup[item] for item in row] for row in negatives])
     data = data.with_protocol(published=True, negatives=numbered)
     # This layout leaves a test visit's copy out of the histories, so a training visit's must go.
@@ -96,39 +105,51 @@ def sampled(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
 
 
 def itm_rec(folder: Path, options: DataOptions, known: Dataset | None) -> Dataset:
-    files = {"members": "group", "group_ratings": "group_ratings", "user_ratings": "ratings"}
-    tables = {
-        name: read_table(folder / f"{file}.csv", ("user" if name == "user_ratings" else "group",))
-        for name, file in files.items()
-    }
-    if (folder / "items.csv").exists():
-        items = read_table(folder / "items.csv", ("item", "title"))
-        tables["items"] = replace(items, data=pa.table({c: items[c] for c in ("item", "title")}))
     options = options.with_defaults(
         criteria=["App", "Data", "Ease"], contexts=["Class", "Semester", "Lockdown"]
     )
-    if "class" in np.char.lower(options.contexts or [""]):
+    files = {"members": "group", "group_ratings": "group_ratings", "user_ratings": "ratings"}
+    tables = {
+        name: read_records(name, folder / f"{file}.csv", options) for name, file in files.items()
+    }
+    if (folder / "items.csv").exists():
+        items = tables["items"] = read_records("items", folder / "items.csv", options)
+        items.details = {name: cells for name, cells in items.details.items() if name == "title"}
+    asked = tables["user_ratings"]
+    if classes := {name: cells for name, cells in asked.contexts.items() if key(name) == "class"}:
         # A class can take the projects that its students were asked to rate.
-        tables["eligible"] = tables["user_ratings"]
-    data = assemble(tables, options, known)
-    return replace(data, eligible={c: v for c, v in data.eligible.items() if c.lower() == "class"})
+        tables["eligible"] = Records(asked.name, {"item": asked.ids["item"]}, contexts=classes)
+    return _assembled(tables, options, known)
 
 
 def gowalla(folder: Path, options: DataOptions) -> tuple[dict[str, TableSource], DataOptions]:
     """A log of check-ins with no header. Friends within 30 minutes are a group."""
     names = ["user", "time", "latitude", "longitude", "item"]
-    log = pd.read_csv(folder / "gowalla_events.csv.gz", sep="\t", names=names, dtype=str)
-    friends = read_table(folder / "gowalla_users.nyc.csv", ("uid", "fid")).data.to_pandas()
-    prepared = prepare(log, window="30min", friends=friends.set_axis(["user", "friend"], axis=1))
+    path = folder / "gowalla_events.csv.gz"
+    try:
+        log = pyarrow.csv.read_csv(
+            path,
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter="\t"),
+        )
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    pairs = read_table(folder / "gowalla_users.nyc.csv", ("uid", "fid"))
+    friends = pa.table({"user": pairs["uid"], "friend": pairs["fid"]})
+    prepared = prepare(log, window="30min", friends=friends)
     return dict(prepared.tables), options.with_defaults(held_out=[0.1, 0.2])
 
 
 def depaul_movie(folder: Path, options: DataOptions) -> tuple[dict[str, TableSource], DataOptions]:
-    options = options.with_defaults(contexts=["Time", "Location", "Companion"])
-    ratings = read_table(folder / "ratings.txt", ("user", "item", "rating")).data.to_pandas()
+    ratings = read_table(folder / "ratings.txt", ("user", "item", "rating"), options.columns)
+    contexts = ["Time", "Location", "Companion"]
+    if not all(name in ratings.header for name in contexts):  # other ratings under the same name
+        return {"user_ratings": folder / "ratings.txt"}, options
+    options = options.with_defaults(contexts=contexts)
+    columns = dict(zip(ratings.header, ratings.columns, strict=True))
     if "time" not in map(key, options.contexts or []):
-        ratings = ratings.drop(columns="Time", errors="ignore")  # weekday or weekend
-    return {"user_ratings": ratings}, options
+        del columns["Time"]  # weekday or weekend
+    return {"user_ratings": pa.table(columns)}, options
 
 
 # The data sets that become tables of our own layout, by the file that marks each.

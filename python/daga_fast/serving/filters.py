@@ -1,45 +1,59 @@
 """Which items a request rules out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from ..data import Index
-from ..data.conditions import matches
-from ..data.ids import id_list
-from ..data.io.table import Table
-from ..errors import InputError
+from ..data.conditions import Matcher, Where, conditions
+from ..data.ids import id_list, sample
+from ..data.io import Table
+from ..errors import InputError, UnknownIdWarning
 
 
 @dataclass
 class Filters:
     allow: Iterable[object] | None = None
     exclude: Iterable[object] = ()
-    where: Sequence[str] | Mapping[str, object] | str = ()
+    where: Where = ()
+
+    def __post_init__(self) -> None:
+        self._allowed = None if self.allow is None else id_list(self.allow)
+        self._excluded, self._conditions = id_list(self.exclude), conditions(self.where)
 
     def closed(self, index: Index) -> tuple[np.ndarray | None, list[str]]:
         """The items that no group may get, and the listed ids that are unknown."""
-        where = self.where
-        conditions = (
-            [f"{c}={v}" for c, v in where.items()] if isinstance(where, Mapping) else id_list(where)
-        )
-        excluded, lookup = id_list(self.exclude), index.data.items.lookup
-        if self.allow is None and not excluded and not conditions:
+        if self._allowed is None and not self._excluded and not self._conditions:
             return None, []
-        allowed = [] if self.allow is None else id_list(self.allow)
-        closed = np.full(index.items, self.allow is not None)
-        closed[[lookup[item] for item in allowed if item in lookup]] = False
-        closed[[lookup[item] for item in excluded if item in lookup]] = True
-        for condition in conditions:
-            closed |= ~matches(index.cached(_items_table), condition)
-        return closed, [item for item in allowed + excluded if item not in lookup]
+        closed = np.full(index.items, self._allowed is not None)
+        lookup, unknown = index.item_ids.lookup, []
+        for names, is_closed in ((self._allowed or [], False), (self._excluded, True)):
+            codes = [lookup.get(name, index.items) for name in names]
+            closed[[code for code in codes if code < index.items]] = is_closed
+            unknown += [n for n, code in zip(names, codes, strict=True) if code >= index.items]
+        for condition in self._conditions:
+            matcher = index.cached(_items)
+            if missing := matcher.unmatched(condition):
+                message = f"no item has the {condition.column} {sample(missing, 10)}"
+                warnings.warn(message, UnknownIdWarning, stacklevel=5)
+            closed |= ~matcher.matches(condition)
+        return closed, unknown
 
 
-def _items_table(index: Index) -> Table:
-    data = index.data
-    if not data.item_columns:
+def _items(index: Index) -> Matcher:
+    details = index.data.item_columns
+    if not details:
         raise InputError("a filter needs an items table with that column in the training data")
-    cells = pa.table({"item": data.items.array, **data.item_columns})
-    return Table("the items table", cells, {}, lambda row: f"item {data.items.names[row]!r}")
+    names = index.item_ids.names[: index.items].tolist()
+    columns = [
+        (cells + [""] * (len(names) - len(cells)))[: len(names)] for cells in details.values()
+    ]
+    header = ["item", *details]
+    return Matcher(Table("the items table", header, [names, *columns], partial(_place, names)))
+
+
+def _place(names: list[str], row: int) -> str:
+    return f"item {names[row]!r}"

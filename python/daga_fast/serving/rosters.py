@@ -1,15 +1,16 @@
 """Many groups as a caller gives them: lists, a mapping or a table."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
-import pyarrow as pa
 
-from ..data import Dataset
-from ..data.ids import split_ids
-from ..data.io.table import TableSource, read_table
+from ..data.ids import id_key, id_list, sample, text
+from ..data.io import Table, TableSource, is_table, read_table
+from ..data.io.table import distinct
+from ..data.io.values import is_list, listed, plain
+from ..data.records import people
 from ..errors import InputError
 from .requests import Request
 
@@ -17,33 +18,62 @@ Requests: TypeAlias = TableSource | Mapping[object, Iterable[object]] | Iterable
 
 
 def read_requests(
-    source: Requests, columns: Mapping[str, str], data: Dataset
+    source: Requests, columns: Mapping[str, str], data: Any = None, encoding: str | None = None
 ) -> Iterator[tuple[str, Request]]:
     """Each request with its name.
 
     A table has `group` and either `user` (a row for each member), `members` (a list in one cell)
-    or neither (known groups). A mapping holds members by name; a list is named by position.
+    or neither (known groups). A mapping or a Series holds members by name; a list is named by
+    position, unless it is a table's rows.
     """
-    if not isinstance(source, str | Path | pd.DataFrame):
-        named = source.items() if isinstance(source, Mapping) else enumerate(source)
-        yield from ((str(name), Request(members)) for name, members in named)
-        return
-    table = read_table(source, ("group",), columns, "the groups")
-    names = data.groups.spelled_alike(table.text("group")).to_pylist()
+    source = plain(source)
+    if isinstance(source, Mapping | pd.Series):
+        return ((text(name), _request(members)) for name, members in source.items())
+    if not is_table(source):
+        if not is_list(source):
+            raise InputError(f"groups are lists of members, a dict or a table, not {source!r}")
+        entries = map(plain, source)
+        first = list(itertools.islice(entries, 1))
+        entries = itertools.chain(first, entries)  # type: ignore[assignment]
+        if not (first and isinstance(first[0], Mapping)):
+            return ((str(place), _request(members)) for place, members in enumerate(entries))
+        source = list(entries)
+    return _of_table(read_table(source, ("group",), columns, "the groups", encoding))
+
+
+def _request(members: Any) -> Request:
+    if type(members) in (list, tuple):
+        return Request(members)
+    if isinstance(members, str) and (entries := listed(members)) is not None:
+        return Request(entries)
+    return Request(list(filter(None, id_list(members))))  # a padded row has gaps
+
+
+def member_lists(table: Table) -> list[list[str]]:
+    """Each row's cell in the column `members`."""
+    values, rows = distinct(table["members"])
+    lists = [list(filter(None, id_list(people(cell)))) for cell in values]
+    return lists if rows is None else [lists[row] for row in rows.tolist()]
+
+
+def _of_table(table: Table) -> Iterator[tuple[str, Request]]:
+    if "user" in table and "members" in table:
+        raise InputError(f"{table.name} has both a user and a members column; keep one")
     if "user" in table:
+        table = table.exploded("user")
+        groups, users = table.ids("group"), table.ids("user", optional=True)
+        spelled = {id_key(name): name for name in reversed(groups.values)}
         rosters: dict[str, list[str]] = {}
-        people = data.users.spelled_alike(table.text("user")).to_pylist()
-        for name, user in zip(names, people, strict=True):
+        names = groups.respelled(lambda name: spelled[id_key(name)]).tolist()
+        for name, user in zip(names, users.tolist(), strict=True):
             rosters.setdefault(name, []).extend([user] if user else [])
-        yield from ((name, Request(users, name)) for name, users in rosters.items())
-    elif "members" in table:
-        nested = pa.types.is_nested(table["members"].type)
-        cells = (table["members"] if nested else table.text("members")).to_pylist()
-        for name, cell in zip(names, cells, strict=True):
-            yield name, Request((cell or []) if nested else split_ids(cell), name)
-    elif table.data.num_columns > 1:
+        return ((name, Request(members, name)) for name, members in rosters.items())
+    names = table.ids("group", optional=True).tolist()
+    if "members" in table:
+        return ((n, Request(m, n)) for n, m in zip(names, member_lists(table), strict=True))
+    if others := table.unused():
         raise InputError(
-            f"{table.name} has more columns than group, but none named user or members"
+            f"{table.name} has more columns than group ({sample(others)}), but none named user or "
+            "members"
         )
-    else:
-        yield from ((name, Request(group=name)) for name in names)
+    return ((name, Request(group=name)) for name in names)

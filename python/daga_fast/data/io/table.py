@@ -1,122 +1,188 @@
-"""One table from a file or a DataFrame, with errors that name the file, line and cause."""
+"""A table's columns by name, as text, ids or numbers, with errors that name the line and cause."""
 
-import csv
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
 from ...errors import InputError
-from ..ids import sample
+from .texts import Texts
+from .values import NOT_GIVEN, cell_fault, id_key, key, label, listed, readings, sample, spelling
 
-SUFFIXES = (".csv", ".tsv", ".parquet")
-HEADER_LINES = 30  # how far down a header may stand
-_DELIMITERS = ",;\t|"
+# A file or a folder of parts; a pandas, Arrow or polars table; rows as dicts; columns by name.
+TableSource: TypeAlias = (
+    str | Path | pd.DataFrame | pa.Table | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+)
+# Python's own values, for a short or a mixed column, or else Arrow's.
+Cells: TypeAlias = list | pa.ChunkedArray
+
 _USUAL_NAMES = {
-    **{name: (f"{name}_id", f"{name}id") for name in ("user", "item", "group", "booking")},
+    **{
+        name: (f"{name}_id", f"{name}id", f"{name}-id")
+        for name in ("user", "item", "group", "booking", "friend")
+    },
     "time": ("timestamp", "datetime", "date"),
     "latitude": ("lat",),
     "longitude": ("lon", "lng"),
 }
 
-TableSource: TypeAlias = str | Path | pd.DataFrame
 
-
-def key(name: object) -> str:
-    """A column's name without its case and spacing."""
-    return "_".join(str(name).lstrip("\ufeff").replace("_", " ").casefold().split())
-
-
-def _spellings(column: str, renames: Mapping[str, str]) -> list[str]:
+def spellings(column: str, renames: Mapping[str, str]) -> list[str]:
     """The names that one of our columns may have, the preferred first."""
+    taken = [key(theirs) for ours, theirs in renames.items() if ours != column]
     if column in renames:
-        return [key(renames[column]), key(column)]
-    taken = set(map(key, renames.values()))
-    return [key(column), *(name for name in _USUAL_NAMES.get(column, ()) if name not in taken)]
+        return [key(renames[column]), *([] if column in taken else [column])]
+    usual = [name for name in _USUAL_NAMES.get(column, ()) if name not in taken]
+    return usual if column in _USUAL_NAMES and column in taken else [key(column), *usual]
+
+
+def row_number(row: int) -> str:
+    return f"row {row + 1}"
 
 
 @dataclass
 class Table:
     name: str
-    data: pa.Table
-    renames: Mapping[str, str]  # the file's name for each of our columns
-    place: Callable[[int], str]  # where a row stands in the source
-    claimed: Sequence[str] = ()  # contexts and criteria, which are none of our own columns
+    header: list[str]
+    columns: list[Cells]
+    place: Callable[[int], str] = row_number  # where a row of the source stands in it
+    renames: Mapping[str, str] = field(default_factory=dict)  # the source's names for our columns
+    rows: np.ndarray | None = None  # each one's number in the source, once they differ
+    notes: list[str] = field(default_factory=list)
+    _used: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
-        return self.data.num_rows
+        return len(self.columns[0]) if self.columns else 0
 
-    def _position(self, column: str) -> int | None:
-        names = [key(name) for name in self.data.column_names]
-        for wanted in _spellings(column, self.renames):
-            if column == "time" and wanted in map(key, self.claimed) and column not in self.renames:
-                continue
-            if names.count(wanted) > 1:
+    def position(self, column: str) -> int | None:
+        keys = list(map(key, self.header))
+        for wanted in spellings(column, self.renames):
+            if keys.count(wanted) > 1:
                 raise InputError(f"{self.name} has two columns named {wanted!r}")
-            if wanted in names:
-                return names.index(wanted)
+            if wanted in keys:
+                return keys.index(wanted)
         return None
 
-    def other_columns(self, *columns: str) -> list[str]:
-        own = set(map(self._position, columns))
-        return [name for i, name in enumerate(self.data.column_names) if i not in own and key(name)]
-
     def __contains__(self, column: str) -> bool:
-        return self._position(column) is not None
+        return self.position(column) is not None
 
-    def __getitem__(self, column: str) -> pa.ChunkedArray:
-        position = self._position(column)
+    def require(self, column: str) -> int:
+        position = self.position(column)
         if position is None:
             raise InputError(
                 f"{self.name} has no column {self.renames.get(column, column)!r}; "
-                f"it has {sample(self.data.column_names, 12)}"
+                f"it has {sample(self.header, 12)}"
             )
-        return self.data.column(position)
+        return position
+
+    def __getitem__(self, column: str) -> Cells:
+        self._used.add(position := self.require(column))
+        return self.columns[position]
+
+    def as_named(self) -> "Table":
+        """The same table, for columns that the user names: these go by the source's own names."""
+        return replace(self, renames={}) if self.renames else self
+
+    def unused(self) -> list[str]:
+        """The named columns that nothing has read."""
+        return [name for i, name in enumerate(self.header) if i not in self._used and key(name)]
 
     def fail(self, bad: np.ndarray, column: str, cause: str) -> NoReturn:
         row = int(np.argmax(bad))
-        value = self[column][row].as_py()
-        shown = "" if value in (None, "") else f" {str(value)[:60]!r}"
-        name = self.renames.get(column, column)
-        raise InputError(f"{self.name}, {self.place(row)}: {name}{shown} {cause}")
+        value = spelling(self[column][row])
+        shown = f" {value[:60]!r}" if value else ""
+        place = self.place(row if self.rows is None else int(self.rows[row]))
+        raise InputError(f"{self.name}, {place}: {self.renames.get(column, column)}{shown} {cause}")
 
-    def check(self, bad: np.ndarray | pa.ChunkedArray, column: str, cause: str) -> None:
-        bad = np.asarray(bad)
+    def check(self, bad: np.ndarray, column: str, cause: str) -> None:
         if bad.any():
             self.fail(bad, column, cause)
 
+    def take(self, rows: np.ndarray) -> "Table":
+        columns = [
+            [cells[row] for row in rows.tolist()] if isinstance(cells, list) else cells.take(rows)
+            for cells in self.columns
+        ]
+        return replace(self, columns=columns, rows=rows if self.rows is None else self.rows[rows])
+
     def filter(self, wanted: np.ndarray) -> "Table":
-        rows = np.flatnonzero(wanted)
-        return replace(self, data=self.data.take(rows), place=lambda r: self.place(rows[r]))
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
-    def text(self, column: str) -> pa.ChunkedArray:
-        """Trimmed, with "" for an empty cell."""
-        try:
-            return _text(self[column])
-        except pa.ArrowException as error:
-            raise InputError(f"{self.name}: {column} cannot be read as text ({error})") from error
-
-    def ids(self, column: str) -> pa.ChunkedArray:
+    def exploded(self, column: str, split: Callable[[Any], list | None] = listed) -> "Table":
+        """With a row for each entry of a cell that `split` makes a list of. An empty list leaves
+        one empty cell."""
         cells = self[column]
-        if pa.types.is_floating(cells.type):
-            limit = 2.0 ** (53 if cells.type == pa.float64() else 24)
-            self.check(np.abs(cells.to_numpy()) >= limit, column, "has lost digits as a float")
-        ids = self.text(column)
-        self.check(pc.equal(ids, ""), column, "is empty")
-        if pa.types.is_integer(cells.type):
-            return ids
-        mangled = pc.unique(ids)
-        mangled = mangled.filter(pc.match_substring_regex(mangled, r"^\d[.,]\d+E\+\d\d$"))
-        self.check(pc.is_in(ids, mangled), column, "looks like an id that a spreadsheet rounded")
+        if split is listed and not isinstance(cells, list) and not _may_hold_lists(cells):
+            return self
+        values, rows = distinct(cells)
+        found = [split(value) for value in values]
+        if all(entries is None for entries in found):
+            return self
+        lists = [
+            [value] if entries is None else entries or [None]
+            for value, entries in zip(values, found, strict=True)
+        ]
+        by_row = lists if rows is None else [lists[row] for row in rows.tolist()]
+        table = self.take(np.repeat(np.arange(len(self)), [len(entries) for entries in by_row]))
+        table.columns[self.require(column)] = [entry for entries in by_row for entry in entries]
+        return table
+
+    def text(self, column: str) -> Texts:
+        """Trimmed, with "" for an empty cell."""
+        return texts(self[column])
+
+    def ids(self, column: str, *, optional: bool = False) -> Texts:
+        """As the table spells them. With `optional`, an empty cell is ""."""
+        values, rows = distinct(self[column])
+        if optional:  # #N/A is how a spreadsheet says "none"
+            values = [None if type(v) is str and v == "#N/A" else v for v in values]
+        faults = list(map(cell_fault, values))
+        if any(faults):
+            bad = np.array([fault is not None for fault in faults])
+            by_row = np.arange(len(bad)) if rows is None else rows
+            self.fail(bad[by_row], column, str(faults[by_row[np.argmax(bad[by_row])]]))
+        ids = Texts.of(map(spelling, values), rows)
+        if not optional and not all(map(id_key, ids.values)):
+            self.fail(ids.map(id_key, object) == "", column, "is empty")
         return ids
+
+    def numbers(self, column: str, *, optional: bool = False) -> np.ndarray:
+        """With `optional`, an empty cell is NaN."""
+        values = plain_numbers(self[column])
+        if values is None:
+            values = self._spelled_numbers(column)
+        if not np.isfinite(values).all():
+            self.check(np.isinf(values), column, "is not a number")
+            self.check(np.isnan(values) & (not optional), column, "is empty")
+        return values
+
+    def _spelled_numbers(self, column: str) -> np.ndarray:
+        """Cells such as 3,5 or 3.5 show the column's decimal mark, which settles those as 1,234."""
+        cells = self.text(column)
+        found = {cell: readings(cell) for cell in cells.values}
+        shown = {mark for marks in found.values() if len(marks) == 1 for mark in marks}
+
+        def value(cell: str) -> float:
+            marks = found[cell]
+            if not marks:
+                if label(cell) not in NOT_GIVEN:
+                    self.fail(cells.array() == cell, column, "is not a number")
+                return math.nan
+            if len(set(marks.values())) == 1:
+                return float(next(iter(marks.values())))
+            if shown == {","} and "," in cell:
+                return float(marks[","])
+            if "," not in shown and "." in cell:
+                return float(marks["."])
+            self.fail(cells.array() == cell, column, "may be a decimal or thousands")
+
+        return cells.map(value, float)
 
     def coordinates(self) -> dict[str, np.ndarray]:
         """`latitude` and `longitude` in degrees, NaN where empty; nothing if there are none."""
@@ -129,160 +195,48 @@ class Table:
             self.check(np.isnan(degrees[name]) & ~unplaced, name, "is empty, but the other is not")
         return degrees
 
-    def numbers(self, column: str, *, optional: bool = False) -> np.ndarray:
-        """With `optional`, an empty cell is NaN."""
-        cells = self.text(column)
-        commas = cells.filter(pc.match_substring(cells, ","))
-        if (
-            len(commas)
-            and pc.all(pc.match_substring_regex(commas, r"^-?[1-9]\d{0,2},\d{3}$")).as_py()
-        ):
-            self.fail(
-                np.asarray(pc.match_substring(cells, ",")), column, "may be a decimal or thousands"
-            )
-        blank = np.asarray(
-            pc.is_in(pc.utf8_lower(cells), pa.array(["", "na", "n/a", "nan", "null"]))
-        )
-        values = as_numbers(cells)
-        self.check(~np.isfinite(values) & ~blank, column, "is not a number")
-        self.check(blank & (not optional), column, "is empty")
-        return values
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def as_numbers(cells: pa.ChunkedArray) -> np.ndarray:
-    """NaN where the text is no number. A comma is a decimal point."""
-    cells = pc.replace_substring(cells, ",", ".")
-    number = pc.match_substring_regex(cells, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-    return np.array(pc.if_else(number, cells, None).cast(pa.float64()))
+def _may_hold_lists(cells: pa.ChunkedArray) -> bool:
+    return is_text(cells.type) and bool(pc.any(pc.match_substring(cells, "[")).as_py())
 
 
-def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_floating(cells.type):
-        whole = pc.and_(pc.equal(cells, pc.trunc(cells)), pc.less(pc.abs(cells), 2.0**53))
-        digits = pc.if_else(whole, cells, None).cast(pa.int64()).cast(pa.string())
-        cells = pc.if_else(pc.is_nan(cells), None, pc.coalesce(digits, cells.cast(pa.string())))
-    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+def distinct(cells: Cells) -> tuple[list, np.ndarray | None]:
+    """Values that stand for every row, and each row's place among them; None for one each."""
+    if isinstance(cells, list):
+        return cells, None
+    values = pc.unique(cells)
+    rows = pc.index_in(cells, values).to_numpy()
+    if pa.types.is_float32(values.type):  # as NumPy's, which know how many digits they hold
+        return list(values.to_numpy(zero_copy_only=False)), rows
+    return values.to_pylist(), rows
 
 
-def read_table(
-    source: TableSource,
-    required: Sequence[str],
-    renames: Mapping[str, str] | None = None,
-    name: str = "the table",
-) -> Table:
-    """Reads a table that has the `required` columns. Empty rows are dropped."""
-    renames = renames or {}
+def texts(cells: Cells) -> Texts:
+    values, rows = distinct(cells)
+    return Texts.of(map(spelling, values), rows)
+
+
+def plain_numbers(cells: Cells) -> np.ndarray | None:
+    """A column that needs no spelling out: typed numbers, or text such as 3.5. Otherwise None."""
+    if isinstance(cells, list):
+        typed = all(type(cell) in (float, np.float64, np.int64) for cell in cells)
+        return np.array(cells, float) if typed else None
+    if is_text(cells.type):
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    elif not (pa.types.is_integer(cells.type) or pa.types.is_float64(cells.type)):
+        return None
+    numbers = cast(cells, pa.float64())
+    return None if numbers is None else np.array(numbers)
+
+
+def cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """None unless every cell converts."""
     try:
-        if isinstance(source, pd.DataFrame):
-            table = Table(name, _from_frame(source), renames, lambda row: f"row {row + 1}")
-        elif (path := Path(source)).suffix.lower() == ".parquet":
-            data = pyarrow.parquet.read_table(path)
-            table = Table(str(path), data, renames, lambda row: f"row {row + 1}")
-        else:
-            table = _read_csv(path, required, renames)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{source} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except (pa.ArrowException, csv.Error) as error:
-        where = name if isinstance(source, pd.DataFrame) else source
-        advice = "; save it as 'CSV UTF-8'" if "UTF8" in str(error) else ""
-        raise InputError(f"{where} cannot be read: {error}{advice}") from error
-    for column in required:
-        table[column]
-    blank = np.ones(len(table), bool)
-    for cells in table.data.columns:
-        if blank.any() and not pa.types.is_nested(cells.type):
-            blank &= np.asarray(pc.equal(_text(cells), ""))
-    return table.filter(~blank) if blank.any() else table
-
-
-def _from_frame(frame: pd.DataFrame) -> pa.Table:
-    def array(cells: pd.Series) -> pa.Array:
-        # Objects may mix numbers and text, or hold integers past 64 bits.
-        return pa.array(cells.map(str, na_action="ignore") if cells.dtype == object else cells)
-
-    arrays = [array(frame.iloc[:, i]) for i in range(frame.shape[1])]
-    return pa.table(arrays, names=[str(name) for name in frame.columns])
-
-
-def _find_header(
-    path: Path, required: Sequence[str], renames: Mapping[str, str]
-) -> tuple[int, str, list[str]]:
-    """The first line that names the required columns: its number, delimiter and names."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(itertools.islice(file, HEADER_LINES))
-    for number, line in enumerate(lines, 1):
-        several = any(delimiter in line for delimiter in _DELIMITERS)
-        try:
-            delimiter = csv.Sniffer().sniff(line, _DELIMITERS).delimiter if several else ","
-        except csv.Error:
-            continue
-        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        keys = set(map(key, names))
-        if any(keys) and all(keys.intersection(_spellings(c, renames)) for c in required):
-            return number, delimiter, names
-    first = next((line.strip() for line in lines if line.strip()), None)
-    if first is None:
-        raise InputError(f"{path} is empty")
-    wanted = ", ".join(renames.get(column, column) for column in required)
-    raise InputError(
-        f"{path} has no header with the columns {wanted}; it starts {first[:80]!r}. "
-        "Name your columns with --column, as in --column user=guest_id"
-    )
-
-
-def _read_csv(path: Path, required: Sequence[str], renames: Mapping[str, str]) -> Table:
-    header, delimiter, names = _find_header(path, required, renames)
-
-    def records(strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each record with its first line. Slow, so only for finding faults."""
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(
-                itertools.islice(file, header, None), delimiter=delimiter, strict=strict
-            )
-            line = header + 1
-            try:
-                for cells in reader:
-                    if len(cells) == len(names):
-                        yield line, cells
-                    elif "".join(cells).strip():
-                        raise InputError(
-                            f"{path}, line {line}: {len(cells)} cells, but the header "
-                            f"has {len(names)}"
-                        )
-                    line = header + reader.line_num + 1
-            except csv.Error as error:
-                raise InputError(f"{path}, line {line}: a quote is not closed ({error})") from error
-
-    def verify() -> int:
-        return sum(1 for _ in records(strict=True))
-
-    def ragged(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(delimiter, "").strip() else "skip"
-
-    columns = [str(i) for i in range(len(names))]
-    try:
-        data = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(skip_rows=header, column_names=columns),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=ragged
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
-        )
+        cells[:64].cast(kind)  # Arrow is slow to fail on a long column
+        return cells.cast(kind)
     except pa.ArrowInvalid:
-        if verify():
-            raise
-        data = pa.table({column: pa.array([], pa.string()) for column in columns})
-    if any(pc.any(pc.match_substring(cells, "\n")).as_py() for cells in data.columns):
-        verify()  # an open quote would have swallowed the rows after it
-
-    def place(row: int) -> str:
-        return f"line {next(itertools.islice(records(), row, None))[0]}"
-
-    table = Table(str(path), data.rename_columns([name.strip() for name in names]), renames, place)
-    # Exports that were joined end to end repeat their header.
-    repeat = np.full(len(table), len(names) > 1)
-    for cells, name in zip(data.columns, names, strict=True):
-        if repeat.any():
-            repeat &= np.asarray(pc.equal(pc.utf8_trim(cells, "\ufeff "), name.strip()))
-    return table.filter(~repeat) if repeat.any() else table
+        return None

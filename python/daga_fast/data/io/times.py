@@ -1,8 +1,10 @@
-"""A column of dates or numbers, as seconds."""
+"""Dates, plain numbers and durations, as seconds."""
 
+import datetime
+import math
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,10 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from .table import Table, as_numbers
+from ...errors import InputError
+from .table import Cells, Table, cast, is_text, plain_numbers
+from .texts import Texts
+from .values import readings
 
 DAY = 86400.0
 _SPELLINGS = 6  # formats that one column may mix, as dates with and without a time do
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)?", re.IGNORECASE)
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_DURATION = re.compile(
+    r"(?=.)-?(\d+(\.\d+)? ?[a-zA-Z]+ ?)*(\d+:\d\d:\d\d(\.\d+)?)?|P(\d+[WD])*(T(\d+[HMS])+)?"
+)
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 @dataclass
@@ -21,44 +32,115 @@ class Times:
     seconds: np.ndarray
     dates: bool  # false for plain numbers, which are taken as they are
 
+    def placeholders(self) -> np.ndarray:
+        """The dates that databases and spreadsheets write for "none", as 9999-12-31."""
+        if not self.dates:
+            return np.zeros(len(self.seconds), bool)
+        found = (self.seconds < _EARLIEST) | (self.seconds >= _LATEST)
+        if (epoch := self.seconds == 0).any():  # 1970-01-01, unless the log really starts there
+            later = self.seconds[~found & ~epoch]
+            found |= epoch & (len(later) > 0 and later.min() > 3650 * DAY)
+        return found
+
+
+def iso_seconds(text: str) -> float:
+    """NaN for any other spelling. A time with no zone is taken as UTC."""
+    if not _ISO_DAY.match(text):
+        return math.nan
+    try:
+        stamp = datetime.datetime.fromisoformat(text.removesuffix("UTC").rstrip().upper())
+    except ValueError:
+        return _EARLIEST - DAY if text.startswith("0000-00-00") else math.nan
+    return (stamp if stamp.tzinfo else stamp.replace(tzinfo=datetime.UTC)).timestamp()
+
+
+_EARLIEST = datetime.datetime(1900, 1, 3, tzinfo=datetime.UTC).timestamp()
+_LATEST = datetime.datetime(2099, 1, 1, tzinfo=datetime.UTC).timestamp()
+
 
 def read_times(table: Table, column: str, time_format: str | None) -> Times:
+    if (typed := _typed(table[column], time_format)) is not None:
+        table.check(~np.isfinite(typed.seconds), column, "is empty")
+        return typed
     cells = table.text(column)
-    table.check(pc.equal(cells, ""), column, "is empty")
-    if pa.types.is_temporal(table[column].type):
-        return Times(_seconds(table[column].to_pandas(), "ISO8601"), True)
-    distinct = pc.unique(cells)
-    which = pc.index_in(cells, distinct).to_numpy()
-    if not time_format and np.isfinite(numbers := as_numbers(distinct)).all():
-        return Times(numbers[which], False)
-    texts = distinct.to_pandas()
-    seconds = _seconds(texts, time_format or "ISO8601")
+    if "" in cells.values:
+        table.fail(cells.array() == "", column, "is empty")
+    if not time_format and all(map(readings, cells.values)):
+        return Times(table.numbers(column), dates=False)
+    if all(map(_CLOCK.fullmatch, cells.values)) and "date" in table:
+        days = table.text("date").respelled(lambda day: day.removesuffix(" 00:00:00"))
+        cells = Texts.of((days.array() + " " + cells.array()).tolist())
     if time_format:
-        iso = texts.str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool) & np.isnan(seconds)
-        seconds[iso] = _seconds(texts[iso], "ISO8601")
-    elif (rest := np.isnan(seconds)).any():
-        readings = [_read_spelled(texts[rest], day_first) for day_first in (False, True)]
-        failures = [np.isnan(reading).sum() for reading in readings]
-        seconds[rest] = readings[int(np.argmin(failures))]
-        if not any(failures):
-            rest[rest] = readings[0] != readings[1]
+        seconds = _formatted(pd.Series(cells.values), time_format)
+        rest = np.flatnonzero(np.isnan(seconds))
+        seconds[rest] = [iso_seconds(cells.values[i]) for i in rest]
+    else:
+        seconds = np.array([iso_seconds(value) for value in cells.values])
+    if not (rest := np.isnan(seconds)).any():
+        return Times(seconds[cells.codes], dates=True)
+    if not time_format:
+        spelled = pd.Series(cells.values)[rest]
+        month_first, day_first = (_guessed(spelled, day_first) for day_first in (False, True))
+        seconds[rest] = min(month_first, day_first, key=lambda found: np.isnan(found).sum())
+        if not np.isnan([month_first, day_first]).any():
+            rest[rest] = month_first != day_first
             table.check(
-                rest[which],
+                rest[cells.codes],
                 column,
                 "can be read day first or month first; say which, as in --time-format %d/%m/%Y",
             )
-    advice = f"does not fit {time_format!r}" if time_format else "is no date; give --time-format"
-    table.check(np.isnan(seconds)[which], column, advice)
-    return Times(seconds[which], True)
+    advice = "is no date; give --time-format, or name the column among the contexts"
+    cause = f"does not fit {time_format!r}" if time_format else advice
+    table.check(np.isnan(seconds)[cells.codes], column, cause)
+    return Times(seconds[cells.codes], dates=True)
 
 
-def _seconds(values: pd.Series, time_format: str) -> np.ndarray:
-    """NaN where a value does not fit. A time with no zone is taken as UTC."""
-    stamps = pd.to_datetime(values, format=time_format, errors="coerce", utc=True)
-    return np.array((stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), float)
+def event_times(table: Table, time_format: str | None, contexts: list[str]) -> Times | None:
+    """Of the time column, if there is one. A context named Time is not it."""
+    if contexts and "time" not in table.renames:
+        claimed = {f"context {name}": name for name in contexts}
+        table = replace(table, renames={**table.renames, **claimed})
+    return read_times(table, "time", time_format) if len(table) and "time" in table else None
 
 
-def _read_spelled(texts: pd.Series, day_first: bool) -> np.ndarray:
+def _typed(cells: Cells, time_format: str | None) -> Times | None:
+    """The columns that need no look at each cell: timestamps, durations, numbers, one ISO form."""
+    if isinstance(cells, list):
+        if all(isinstance(cell, datetime.timedelta) for cell in cells):
+            return Times(np.array([cell.total_seconds() for cell in cells]), dates=False)
+    elif pa.types.is_timestamp(cells.type):
+        return Times(_timestamp_seconds(cells), dates=True)
+    if time_format:
+        return None
+    if (numbers := plain_numbers(cells)) is not None:
+        return Times(numbers, dates=False)
+    if not isinstance(cells, list) and is_text(cells.type):
+        for zone in ("UTC", None):
+            if (stamps := cast(cells, pa.timestamp("us", zone))) is not None:
+                return Times(_timestamp_seconds(stamps), dates=True)
+    return None
+
+
+def _timestamp_seconds(stamps: pa.ChunkedArray) -> np.ndarray:
+    """To the microsecond, as Python's own dates are."""
+    ticks, per_second = stamps.cast(pa.int64()), _PER_SECOND[stamps.type.unit]
+    if per_second > 10**6:
+        ticks, per_second = pc.divide(ticks, 1000), 10**6
+    return np.array(ticks.cast(pa.float64(), safe=False)) / per_second
+
+
+def _formatted(values: pd.Series, time_format: str) -> np.ndarray:
+    """NaN where a value does not fit."""
+    if time_format in ("mixed", "ISO8601"):  # pandas' own words, which would guess or mix zones
+        return np.full(len(values), np.nan)
+    try:
+        stamps = pd.to_datetime(values, format=time_format, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise InputError(f"{time_format!r} is no time format, such as %d/%m/%Y") from error
+    return _timestamp_seconds(pa.chunked_array([pa.array(stamps)]))
+
+
+def _guessed(texts: pd.Series, day_first: bool) -> np.ndarray:
     """Every value with one order of day and month, in the formats that pandas recognises."""
     seconds = np.full(len(texts), np.nan)
     untried = np.ones(len(texts), bool)
@@ -66,19 +148,35 @@ def _read_spelled(texts: pd.Series, day_first: bool) -> np.ndarray:
         if not untried.any():
             break
         first = int(np.argmax(untried))
-        morning = re.sub(
-            r"(?i)\b\d\d?(:[\d:]+ ?)[AP]M", r"01\1AM", texts.iloc[first]
-        )  # PM is not guessed
+        # pandas recognises AM, but not PM.
+        morning = re.sub(r"(?i)\b\d\d?(:[\d:]+ ?)[AP]M", r"01\1AM", texts.iloc[first])
         with warnings.catch_warnings(action="ignore"):
             found = guess_datetime_format(morning, dayfirst=day_first)
         untried[first] = False
-        if found is None or "%Y" not in found:
+        if found is None or "%Y" not in found or found == "%Y":
             continue
-        if "%m" in found and (found.find("%d") < found.find("%m")) != (
-            day_first and found[:2] != "%Y"
-        ):
+        wanted = day_first and not found.startswith("%Y")
+        if "%m" in found and "%d" in found and (found.find("%d") < found.find("%m")) != wanted:
             found = found.replace("%d", "\0").replace("%m", "%d").replace("\0", "%m")
         missing = np.isnan(seconds)
-        seconds[missing] = _seconds(texts[missing], found)
+        seconds[missing] = _formatted(texts[missing], found)
         untried &= np.isnan(seconds)
     return seconds
+
+
+def duration(value: object) -> float:
+    """The seconds of a timedelta, or of text such as 30min, 1,5h, 1h 30m, 00:30:00 or PT30M. NaN
+    for anything else, and for 1:30, 1h30 and 1M, which leave a unit open."""
+    if isinstance(value, str):
+        # pandas drops a comma and joins the digits around a space, so only clear forms reach it.
+        value = re.sub(r"(?<=\d),(?=\d\d?(?!\d))", ".", value.strip())
+        if not _DURATION.fullmatch(value):
+            return math.nan
+        value = re.sub(r"(?<=min|sec|.hr)s|(?<=w)eeks?", "", value)
+    elif not isinstance(value, datetime.timedelta | np.timedelta64):
+        return math.nan
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return float(pd.Timedelta(value) / pd.Timedelta(seconds=1))
+    except (ValueError, OverflowError):
+        return math.nan
