@@ -1,25 +1,36 @@
 """`daga-fast update`"""
 
 from argparse import Namespace
+from pathlib import Path
 
+from ..data.dataset import EVENT_TABLES
+from ..data.ids import id_list, sample
 from ..errors import InputError
 from ..recommender import Recommender
+from ..storage import trained
 from . import text
 from .shared import Result
 
 
 def run(args: Namespace) -> Result:
-    if not (args.add or args.remove_user):
-        raise InputError("update needs --add or --remove-user")
-    model = Recommender.load(args.folder)
-    before = model.data
-    if args.add:
-        model.add(args.add)
-    if args.remove_user:
-        model.remove_users(args.remove_user)
-    model.save(args.folder, overwrite=True)
-    names = "group_items", "user_items", "group_ratings", "user_ratings"
-    result = {
-        "change_in_rows": {n: len(getattr(model.data, n)) - len(getattr(before, n)) for n in names}
-    }
+    path, readmitted = Path(args.folder), id_list(args.readmit_user)
+    if not (args.add or args.remove_user or readmitted):
+        raise InputError("update needs --add, --remove-user or --readmit-user")
+    if both := set(readmitted).intersection(id_list(args.remove_user)):
+        raise InputError(f"{sample(both)} cannot be both removed and readmitted")
+    with trained.changing(path):
+        if readmitted:
+            trained.readmit(path, readmitted)
+        model = Recommender.load(path)
+        before = _rows(model)
+        if args.add:
+            model.add(args.add)
+        if args.remove_user:
+            model.remove_users(args.remove_user)
+        model.save(path, overwrite=True)
+    result = {"change_in_rows": {name: rows - before[name] for name, rows in _rows(model).items()}}
     return result, text.mapping(result)
+
+
+def _rows(model: Recommender) -> dict[str, int]:
+    return {name: len(getattr(model.data, name)) for name in EVENT_TABLES}

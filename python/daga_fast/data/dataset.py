@@ -10,6 +10,7 @@ import pandas as pd
 from .ids import Ids
 from .lists import Lists
 from .protocol import ADDED, TEST, TRAIN, VALIDATION, Protocol
+from .tombstones import Removed
 
 EVENT_TABLES = ("user_items", "group_items", "user_ratings", "group_ratings")
 
@@ -42,6 +43,7 @@ class Dataset:
     dates: bool = False  # whether times are dates, not plain numbers
     protocol: Protocol = field(default_factory=Protocol)
     notes: list[str] = field(default_factory=list)
+    removed: Removed = field(default_factory=Removed)
 
     @property
     def timed(self) -> bool:
@@ -50,7 +52,8 @@ class Dataset:
     @cached_property
     def group_of_members(self) -> dict[bytes, int]:
         """The first group with each set of members, by the bytes of their sorted numbers."""
-        return {self.members[g].tobytes(): g for g in range(len(self.members) - 1, -1, -1)}
+        groups, reduced = reversed(range(len(self.members))), self.removed.reduced_groups
+        return {self.members[g].tobytes(): g for g in groups if g not in reduced}
 
     def with_protocol(self, **changes: Any) -> Self:
         return replace(self, protocol=replace(self.protocol, **changes))

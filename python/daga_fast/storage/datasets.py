@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pandas as pd
@@ -12,26 +12,29 @@ from ..data import Dataset, Lists
 from ..data.dataset import EVENT_TABLES
 from ..data.ids import Ids
 from ..data.protocol import TRAIN, Protocol
+from ..data.tombstones import Removed
 from .folder import Tensors
+from .migrations import current_fields
 
 _IDS = ("users", "items", "groups")
-# The name under which each field of `Protocol` is saved.
-_PROTOCOL = {
-    "holdout": "holdout",
-    "published": "published",
-    "carved_validation": "carved",
-    "users_as_groups": "solo",
-    "joined_histories": "joined",
-    "copies": "copies",
-}
 
 
 def pack(data: Dataset) -> dict[str, Tensors]:
-    """The parts "data" and "held-out"."""
-    arrays = {"members", "protocol", *EVENT_TABLES}
-    text = {f.name: getattr(data, f.name) for f in fields(data) if f.name not in arrays}
+    """The parts "data" and "held-out". The tombstones are left to the manifest."""
+    return {
+        part: {name: torch.from_numpy(array.copy()) for name, array in arrays.items()}
+        for part, arrays in _arrays(data).items()
+    }
+
+
+def _arrays(data: Dataset) -> dict[str, dict[str, np.ndarray]]:
+    apart = {"members", "protocol", "removed", *EVENT_TABLES}
+    text = {f.name: getattr(data, f.name) for f in fields(data) if f.name not in apart}
     text |= {name: text[name].array.to_pylist() for name in _IDS}
-    text |= {saved: getattr(data.protocol, name) for name, saved in _PROTOCOL.items()}
+    text["protocol"] = {
+        f.name: getattr(data.protocol, f.name) for f in fields(Protocol) if f.name != "negatives"
+    }
+    text["reduced_groups"] = sorted(data.removed.reduced_groups)
     text["columns"] = {name: list(getattr(data, name).columns) for name in EVENT_TABLES}
     known = {"text": np.frombuffer(json.dumps(text).encode(), np.uint8)}
     held: dict[str, np.ndarray] = {}
@@ -45,21 +48,17 @@ def pack(data: Dataset) -> dict[str, Tensors]:
         for column in table.columns:
             values = table[column].to_numpy()
             known[f"{name}.{column}"], held[f"{name}.{column}"] = values[~out], values[out]
-    parts = {"data": known, "held-out": held}
-    return {
-        p: {n: torch.from_numpy(a.copy()) for n, a in part.items()} for p, part in parts.items()
-    }
+    return {"data": known, "held-out": held}
 
 
-def unpack(parts: dict[str, Tensors]) -> Dataset:
+def unpack(parts: dict[str, Tensors], saved_format: int) -> Dataset:
     known, held = ({n: t.numpy() for n, t in parts[p].items()} for p in ("data", "held-out"))
-    values = json.loads(known["text"].tobytes())
+    values = current_fields(saved_format, json.loads(known["text"].tobytes()))
     values |= {name: Ids(values[name]) for name in _IDS}
     values["members"] = _unpack_lists("members", known)
-    values["protocol"] = Protocol(
-        negatives=_unpack_lists("negatives", held) if "negatives.items" in held else None,
-        **{name: values.pop(saved) for name, saved in _PROTOCOL.items()},
-    )
+    negatives = _unpack_lists("negatives", held) if "negatives.items" in held else None
+    values["protocol"] = Protocol(negatives=negatives, **values["protocol"])
+    values["removed"] = Removed().with_reduced_groups(values.pop("reduced_groups"))
     for name, columns in values.pop("columns").items():
         rows = held[f"{name}.rows"]
         before = rows - np.arange(len(rows))  # the rows go back where they stood
@@ -79,9 +78,9 @@ def _unpack_lists(name: str, part: dict[str, np.ndarray]) -> Lists:
 
 
 def fingerprint(data: Dataset) -> int:
-    """Changes when anything that training sees does."""
-    value = zlib.crc32(json.dumps([getattr(data, n).array.to_pylist() for n in _IDS]).encode())
-    tables = [getattr(data, name) for name in EVENT_TABLES]
-    for array in (data.members.items, data.members.offsets, *(t[c] for t in tables for c in t)):
-        value = zlib.crc32(np.ascontiguousarray(array).data, value)
+    """Changes with all that a folder would hold of the data, but the notes, which name files."""
+    value = 0
+    for arrays in _arrays(replace(data, notes=[])).values():
+        for array in arrays.values():
+            value = zlib.crc32(np.ascontiguousarray(array).data, value)
     return value

@@ -6,6 +6,25 @@ import torch
 
 from .folder import Tensors
 
+# The fields of `Protocol` in format 1, each with the name under which it was saved.
+_PROTOCOL_1 = {
+    "holdout": "holdout",
+    "published": "published",
+    "carved_validation": "carved",
+    "users_as_groups": "solo",
+    "joined_histories": "joined",
+    "copies": "copies",
+}
+
+
+def current_fields(saved_format: int, fields: dict[str, Any]) -> dict[str, Any]:
+    """Of a `Dataset`. A field that was not saved gets its default."""
+    if saved_format > 1:
+        return fields
+    protocol = {name: fields.pop(saved) for name, saved in _PROTOCOL_1.items()}
+    protocol["default_strategy"] = "group"  # there was no other
+    return {**fields, "protocol": protocol, "reduced_groups": []}
+
 
 def current_weights(manifest: dict[str, Any], weights: Tensors) -> Tensors:
     if manifest["daga_fast_format"] == 1 and manifest["model"] == "daga-plus":

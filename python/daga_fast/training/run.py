@@ -39,6 +39,7 @@ class Run:
         identity = self._identity(name, data, options) if folder else {}
         if folder and (finished := folder.finished(identity, self.device)):
             return finished
+        data = folder.inherit(data, options) if folder else data
         self._check_trainable(name, data)
         index = Index(data.known_before(VALIDATION))
         judge = validation(preset(name).kind, data, index, self.new_items_only)

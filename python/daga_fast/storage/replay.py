@@ -1,0 +1,172 @@
+"""Takes stored events into a `Dataset`, each of them once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..data import DataOptions, Dataset, updates
+from ..data.ids import id_key
+from ..data.records import LAYOUT
+from ..errors import InputError
+from .events import TIME, Entry, Events, Position
+
+_VISITS = {"user_items": "user", "group_items": "group"}  # with the column that names the owner
+Visit = tuple[str, str, str]  # table, owner, item
+
+
+def reading(options: DataOptions) -> DataOptions:
+    """For stored rows, whose columns and times are spelled our way."""
+    return replace(options, columns={}, time_format=None)
+
+
+def with_stored(data: Dataset, log: list[Events], options: DataOptions) -> Dataset:
+    """As if each had been added in turn, but in a few large steps."""
+    for alike in _batches(without_removed(log, data)):
+        data = _with_batch(data, alike, reading(options))
+    return data
+
+
+def without_removed(log: list[Events], data: Dataset) -> list[Events]:
+    """Without the rows of removed users, and of the groups whose ids went with them."""
+    if not data.removed:
+        return log
+    known = data.groups.lookup
+    memberships = [(row["group"], row["user"]) for row in _rows(log, "members")]
+    users = (row["user"] for name in LAYOUT if "user" in LAYOUT[name] for row in _rows(log, name))
+    out = data.removed.left_out(users=users, memberships=memberships, known_groups=known)
+    new_groups = {id_key(group) for group, _ in memberships if group not in out.groups}
+
+    def stays(name: str, row: dict[str, Any]) -> bool:
+        if "user" in LAYOUT[name] and row["user"] in out.users:
+            return False
+        if "group" not in LAYOUT[name] or row["group"] in known:
+            return True
+        return row["group"] not in out.groups and id_key(row["group"]) in new_groups
+
+    return [
+        _filled({name: [row for row in rows if stays(name, row)] for name, rows in events.items()})
+        for events in log
+    ]
+
+
+def purged(entries: list[Entry], data: Dataset, taken: Position) -> list[Entry]:
+    """`without_removed` for a whole store, of which `data` holds the entries up to `taken`."""
+    log = without_removed([entry.events for entry in entries], data)
+    positions = [entry.position for entry in entries]
+    held = positions.index(taken) + 1 if taken in positions else 0
+    for events in log[:held]:  # a group that `data` took in and no longer names was erased
+        for name, rows in events.items():
+            if "group" in LAYOUT[name]:
+                events[name] = [row for row in rows if row["group"] in data.groups.lookup]
+    return [Entry(at, _filled(events)) for at, events in zip(positions, log, strict=True)]
+
+
+def beyond_export(log: list[Events], export: Dataset, previous: Dataset) -> list[Events]:
+    """What a new export lacks of the log, all of which the folder's `previous` data holds.
+
+    A visit that the export may repeat with its time or booking is left for `with_stored` to know.
+    Any other is counted off against the rows that the export has gained for that owner and item.
+    """
+
+    def visit(name: str, row: dict[str, Any]) -> Visit | None:
+        if name not in _VISITS:
+            return None
+        columns = _table_of(export, name).columns
+        if (TIME in row and "time" in columns) or (row.get("booking") and "booking" in columns):
+            return None
+        return name, id_key(row[_VISITS[name]]), id_key(row["item"])
+
+    visits = (visit(name, row) for name in _VISITS for row in _rows(log, name))
+    logged = Counter(filter(None, visits))
+    before = _counted(previous, logged) - logged
+    gained = _counted(export, logged) - before
+
+    def is_exported(name: str, row: dict[str, Any]) -> bool:
+        if (key := visit(name, row)) is None or not gained[key]:
+            return False
+        gained[key] -= 1
+        return True
+
+    rest = [
+        _filled({n: [row for row in rows if not is_exported(n, row)] for n, rows in events.items()})
+        for events in log
+    ]
+    return [_missing_members(rest, export, previous), *rest]
+
+
+def _missing_members(log: list[Events], export: Dataset, previous: Dataset) -> Events:
+    """The members of the log's groups that only the previous data knows."""
+    named = {row["group"] for name in ("members", "group_items") for row in _rows(log, name)}
+    groups = [
+        g for g in sorted(named) if g in previous.groups.lookup and g not in export.groups.lookup
+    ]
+    rows = [
+        {"group": group, "user": user}
+        for group in groups
+        for user in previous.users.names[previous.members[previous.groups.lookup[group]]]
+    ]
+    return _filled({"members": rows})
+
+
+def _table_of(data: Dataset, name: str) -> Any:
+    return data.group_items if data.protocol.users_as_groups else getattr(data, name)
+
+
+def _counted(data: Dataset, wanted: Counter[Visit]) -> Counter[Visit]:
+    """How often `data` holds each visit, at least for the wanted ones."""
+    counts: Counter[Visit] = Counter()
+    items = [data.items.lookup.get(item, -1) for _, _, item in wanted]
+    for name, owner in _VISITS.items():
+        table = getattr(data, name)
+        table = table[table["item"].isin(items)]
+        owners, visited = table["owner"].to_numpy(), data.items.names[table["item"].to_numpy()]
+        names = (data.users if owner == "user" else data.groups).names[owners]
+        counts.update((name, id_key(o), id_key(i)) for o, i in zip(names, visited, strict=True))
+        if owner == "group" and data.protocol.users_as_groups:
+            alone = data.members.sizes[owners] == 1
+            names = data.users.names[data.members.take(owners[alone]).items]
+            pairs = zip(names, visited[alone], strict=True)
+            counts.update(("user_items", id_key(user), id_key(item)) for user, item in pairs)
+    return counts
+
+
+def _batches(log: list[Events]) -> Iterator[list[Events]]:
+    """Items and members first, then the visits of requests that have the same form.
+
+    Which rows are copies of a group's visit depends on what is added together, so a request with
+    both kinds of visits shares a batch with no request that has one kind.
+    """
+    items: dict[str, dict[str, Any]] = {}
+    for row in _rows(log, "items"):
+        given = {column: value for column, value in row.items() if value not in (None, "")}
+        items.setdefault(id_key(row["item"]), {}).update(given)
+    for name, rows in (("items", list(items.values())), ("members", list(_rows(log, "members")))):
+        if rows:
+            yield [{name: rows}]
+    alike: dict[frozenset, list[Events]] = {}
+    for events in log:
+        if visits := {n: rows for n, rows in events.items() if n not in ("items", "members")}:
+            form = frozenset((name, *rows[0]) for name, rows in visits.items())
+            alike.setdefault(form, []).append(visits)
+    yield from alike.values()
+
+
+def _with_batch(data: Dataset, batch: list[Events], options: DataOptions) -> Dataset:
+    tables = {name: list(_rows(batch, name)) for name in batch[0]}
+    try:
+        return updates.with_events(data, tables, options)
+    except InputError:
+        if len(batch) == 1:
+            raise
+    # Requests that were each fine may not be one table, as some checks look at a whole column.
+    half = len(batch) // 2
+    return _with_batch(_with_batch(data, batch[:half], options), batch[half:], options)
+
+
+def _rows(log: list[Events], name: str) -> Iterator[dict[str, Any]]:
+    return (row for events in log for row in events.get(name, ()))
+
+
+def _filled(events: Events) -> Events:
+    return {name: rows for name, rows in events.items() if rows}
