@@ -25,9 +25,9 @@ def day_length(times: np.ndarray, dates: bool) -> float:
 
 
 def bunched(distances: np.ndarray, reach: float) -> bool:
-    within = np.count_nonzero(distances <= reach)
-    beyond = np.count_nonzero(distances <= _NEXT * reach) - within
-    return bool(within >= max(_FEW, _BUNCHED * beyond))
+    within = int((distances <= reach).sum())
+    beyond = int((distances <= _NEXT * reach).sum()) - within
+    return within >= max(_FEW, _BUNCHED * beyond)
 
 
 def habitual(lags: np.ndarray, events: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

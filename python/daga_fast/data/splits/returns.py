@@ -4,7 +4,7 @@ Copies cannot touch the returns to items had in company, so those show how many 
 alone are plausible. A hit is a member who has had the item of a visit that they attend.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,9 +16,10 @@ from .pairs import among, attendance, pairs_of
 
 _SAMPLE = 300_000  # attendances, of whole users
 _USUAL = 0.25  # hits for each visit, where the data says nothing
-_USUAL_WEIGHT = 5  # in hits
+_USUAL_WEIGHT = 20  # in visits
 _LEAST, _MOST = 0.05, 1.0  # hits for each visit, beyond chance
-FACTOR = [1.0]
+# Company dilutes the returns: most of what a member had there was another member's choice.
+_DILUTION = 2
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,18 @@ class Returns:
         return alone.found - alone.by_chance > 2 * size * rate * alone.offered + noise
 
     def share_to_keep(self, left_out: np.ndarray, keepable: np.ndarray) -> float:
-        """The share of the `keepable` rows with which an item had alone is as likely to be chosen
-        as one had once in another group."""
-        alone, company = self._alone(left_out), self._in_company("group")
+        """The share of the `keepable` rows with which items had alone are chosen as often as the
+        returns to items had once in another group suggest."""
+        alone, company = self._alone(left_out), self._like_own_items()
         gain = self._alone(left_out & ~keepable).found - alone.found
         if not gain:
             return 1.0
-        offered = max(alone.offered, 1)
-        usual_rate = (_USUAL * self.visits + alone.by_chance) / offered
-        rate = (company.found + _USUAL_WEIGHT) / (company.offered + _USUAL_WEIGHT / usual_rate)
-        beyond = np.clip(
-            (rate * offered - alone.by_chance) * FACTOR[0] / self.visits, _LEAST, _MOST
-        )
-        return float(np.clip((alone.by_chance + beyond * self.visits - alone.found) / gain, 0, 1))
+        # Hits beyond chance for each visit: the data's figure, smoothed towards the usual one.
+        visits_seen = self.visits * company.offered / max(alone.offered, 1)
+        hits = _DILUTION * (company.found - company.by_chance)
+        beyond = (hits + _USUAL * _USUAL_WEIGHT) / (visits_seen + _USUAL_WEIGHT)
+        wanted = alone.by_chance + np.clip(beyond, _LEAST, _MOST) * self.visits
+        return float(np.clip((wanted - alone.found) / gain, 0, 1))
 
     def _alone(self, left_out: np.ndarray) -> _Hits:
         had = pd.unique(pairs_of(self.own[~left_out[self.own.index]]))
@@ -78,17 +78,28 @@ class Returns:
             offered=self._offered(self.attended, had),
         )
 
-    def _in_company(self, unit: str) -> _Hits:
-        """Of the items that a member had in exactly one other `unit`: "event" or "group"."""
+    def _like_own_items(self) -> _Hits:
+        """Of the items had in one other group, those that stand in the member's own rows too.
+        Where those rows are no copies, they are the very items that the member had alone."""
+        every, recorded = self._in_company("group"), self._in_company("group", pairs_of(self.own))
+        # Where they are copies, a hit has had a second chance to leave one. Those do not count.
+        share = min(recorded.offered / max(every.offered, 1), 1)
+        expected = recorded.by_chance + share * max(every.found - every.by_chance, 0)
+        return replace(recorded, found=recorded.found - (1 - share) * expected)
+
+    def _in_company(self, unit: str, only: np.ndarray | None = None) -> _Hits:
+        """Of the pairs that a member had in exactly one other `unit`: "event" or "group"."""
         attended = self.attended.drop_duplicates(["owner", unit, "item"])
         times = attended.groupby(["owner", "item"])["item"].transform("size")
-        once = pairs_of(attended[times == 1])
-        in_this_unit = (times == 1).groupby([attended["owner"], attended[unit]]).transform("sum")
-        found = (times == 2).sum()
+        if only is not None:
+            times *= among(pairs_of(attended), only)
+        once, found = times == 1, (times == 2).sum()
+        had = pairs_of(attended[once])
+        in_this_unit = once.groupby([attended["owner"], attended[unit]]).transform("sum")
         return _Hits(
             found=found,
-            by_chance=self._by_chance(attended[attended["other"] != attended["item"]], once),
-            offered=self._offered(attended, once) - in_this_unit.sum() + found,
+            by_chance=self._by_chance(attended[attended["other"] != attended["item"]], had),
+            offered=self._offered(attended, had) - in_this_unit.sum() + found,
         )
 
     @staticmethod
