@@ -7,10 +7,19 @@ from .lists import offsets_of
 
 
 def interactions(
-    users: int = 1500, items: int = 1200, groups: int = 3000, history: int = 20, seed: int = 0
+    users: int = 1500,
+    items: int = 1200,
+    groups: int = 3000,
+    history: int = 20,
+    seed: int = 0,
+    *,
+    bookings: bool = False,
 ) -> dict[str, pd.DataFrame]:
     """People live in towns of about 60 and mostly visit their town's places, some far more than
-    others. A group forms in a town, and mostly goes where one of its members has been."""
+    others. A group forms in a town, and mostly goes where one of its members has been.
+
+    No row copies another, but only with `bookings`, an id for each visit, do the tables show it.
+    """
     rng = np.random.default_rng(seed)
     towns = max(min(users, items) // 60, 1)
 
@@ -30,11 +39,12 @@ def interactions(
     favourite = (rng.random(len(outing)) ** 3 * lengths[leader]).astype(int)
     chosen = visited[offsets_of(lengths)[leader] + favourite]
     chosen = np.where(rng.random(len(outing)) < 0.2, local(outing % towns, items, 1.5), chosen)
-    return {
-        "members": pd.DataFrame({"group": group, "user": member}),
-        "user_items": pd.DataFrame({"user": owner, "item": visited}),
-        "group_items": pd.DataFrame({"group": outing, "item": chosen}),
-    }
+    own = pd.DataFrame({"user": owner, "item": visited})
+    visits = pd.DataFrame({"group": outing, "item": chosen})
+    if bookings:
+        own["booking"], visits["booking"] = own.index + 1, visits.index + 1 + len(own)
+    members = pd.DataFrame({"group": group, "user": member})
+    return {"members": members, "user_items": own, "group_items": visits}
 
 
 def timed_log(
