@@ -5,6 +5,7 @@ from argparse import Namespace
 from ..data.ids import split_ids
 from ..errors import InputError
 from ..recommender import Recommender
+from ..serving.answers import json_items
 from ..settings import literal
 from . import text
 from .shared import Result, output_path
@@ -15,6 +16,8 @@ def run(args: Namespace) -> Result:
         raise InputError("--groups and --output go together")
     if args.groups and (args.member or args.newcomer or args.explain):
         raise InputError("--member, --newcomer and --explain are for one group, not for --groups")
+    if len(dict(args.weight)) < len(args.weight):
+        raise InputError("--weight names one member twice")
     model = Recommender.load(args.folder, args.device)
 
     def ids(value: str, known: dict[str, int]) -> list[str]:
@@ -47,4 +50,4 @@ def run(args: Namespace) -> Result:
         explain=args.explain,
         **options,
     )
-    return text.json_items(frame), text.recommendations(frame)
+    return json_items(frame), text.recommendations(frame)

@@ -1,15 +1,18 @@
 """Results as a person reads them."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
+from ..serving.answers import json_items as json_items
+
+_CONTROL = r"[\x00-\x1f\x7f-\x9f]"  # in an id or a title, these would reach the terminal
 _HEADLINE = ("ndcg@10", "hr@10", "ndcg@20", "recall@20", "ndcg@50", "recall@50")
 
 
 def table(frame: pd.DataFrame, **options: Any) -> str:
-    # Control characters in an id or a title would reach the terminal.
-    shown = frame.replace(r"[\x00-\x1f\x7f-\x9f]", " ", regex=True)
+    shown = frame.replace(_CONTROL, " ", regex=True)
     return shown.to_string(float_format="{:.4f}".format, na_rep="", **options)
 
 
@@ -40,21 +43,26 @@ def report(result: dict[str, Any]) -> str:
     return "\n".join(lines + [f"Note: {note}." for note in result["notes"]])
 
 
-def json_items(frame: pd.DataFrame) -> dict[str, Any]:
-    return {"items": frame.to_dict("records"), **frame.attrs}
+def _printable(line: str) -> str:
+    return re.sub(_CONTROL, " ", line)
+
+
+def _numbers(label: str, values: dict[str, float] | None) -> str | None:
+    return f"{label}: " + ", ".join(f"{n} {v:.3g}" for n, v in values.items()) if values else None
 
 
 def recommendations(items: pd.DataFrame) -> str:
     lines = [f"Fallback: {items.attrs['fallback']}."] if "fallback" in items.attrs else []
-    shown = items.drop(columns="evidence", errors="ignore")
+    shown = items.drop(columns=["reason", "member_scores", "evidence"], errors="ignore")
     rows = table(shown, index=False).splitlines() if len(items) else ["No item remains."]
     lines.append(rows[0])
-    for row, evidence in zip(rows[1:], items.get("evidence", [{}] * len(items)), strict=True):
-        lines.append(row)
-        if evidence:
-            lines.append(
-                "    " + ", ".join(f"{name} {value:.3g}" for name, value in evidence.items())
-            )
+    for row, cells in zip(rows[1:], items.to_dict("records"), strict=True):
+        details = (
+            cells.get("reason"),
+            _numbers("members' own scores", cells.get("member_scores")),
+            _numbers("evidence", cells.get("evidence")),
+        )
+        lines += [row, *(f"    {_printable(detail)}" for detail in details if detail)]
     if weights := items.attrs.get("member_weights"):
         frame = pd.DataFrame.from_dict(weights, "index").rename(columns=lambda f: f"factor {f + 1}")
         lines += ["", table(frame.reset_index(names="member"), index=False)]

@@ -1,7 +1,8 @@
-"""The answer for one group, as a DataFrame in the user's own ids."""
+"""The answer for one group, in the user's own ids: as a DataFrame, or as `--json` prints it."""
 
 import warnings
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,33 +11,117 @@ import torch
 from ..data import Index
 from ..data.ids import sample
 from ..errors import InputError, UnknownIdWarning
-from ..models import Model
+from ..models import Model, wording
+from .members import MemberScores
 from .query import Query
-from .ranker import titles, top_items
+from .ranker import all_scores, for_nobody, top_items
+from .reasons import explained, explained_by_members
 from .requests import Request, Resolved, resolve
+from .strategies import Strategy
 
 FALLBACK = "nobody in this group is known, so these are the items that suit people in general"
+_UNKNOWN_ITEM = {"reason": "This item is unknown.", "member_scores": {}, "evidence": {}}
+_FOR_NOBODY = Strategy("group", {}, built_in=True)
 
 
-@torch.no_grad()
+@dataclass
+class _Answer:
+    columns: dict[str, list]
+    about: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        index: Index,
+        found: Resolved,
+        request: int,
+        items: np.ndarray,
+        scores: np.ndarray,
+        unknown_items: list[str],
+    ) -> Self:
+        numbers, ids = items.tolist(), index.item_ids.names
+        columns = {"item": [ids[item] for item in numbers], "score": scores.tolist()}
+        if titles := wording.titles(index):
+            columns["title"] = [titles[item] for item in numbers]
+        about: dict[str, Any] = {"unknown_members": found.unknown.get(request, [])}
+        if unknown_items:
+            about["unknown_items"] = unknown_items
+        if request in found.fallback:
+            about["fallback"] = FALLBACK
+        return cls(columns, about)
+
+    def plain(self) -> dict[str, Any]:
+        rows = zip(*self.columns.values(), strict=True)
+        return {"items": [dict(zip(self.columns, row, strict=True)) for row in rows], **self.about}
+
+    def frame(self) -> pd.DataFrame:
+        warn_unknown("members", self.about["unknown_members"])
+        warn_unknown("items", self.about.get("unknown_items", []))
+        typed = {"item": object, "score": float}
+        arrays = {n: np.array(c, typed[n]) if n in typed else c for n, c in self.columns.items()}
+        frame = pd.DataFrame(arrays, copy=False)
+        frame.attrs = self.about
+        return frame
+
+
 def recommend(
     model: Model, index: Index, request: Request, query: Query, *, k: int, explain: bool
 ) -> pd.DataFrame:
-    found = _resolved(index, request, query)
+    return _Asked(model, index, request, query).top(k, explain).frame()
+
+
+def recommend_plain(
+    model: Model, index: Index, request: Request, query: Query, *, k: int, explain: bool
+) -> dict[str, Any]:
+    return _Asked(model, index, request, query).top(k, explain).plain()
+
+
+def recommend_each(
+    model: Model, index: Index, requests: list[Request], query: Query, *, k: int
+) -> list[dict[str, Any] | InputError]:
+    """What `recommend_plain` returns or raises for each request, computed together."""
+    if query.weights or any(request.newcomers for request in requests):
+        return [_or_error(model, index, request, query, k) for request in requests]
+    strategy, found = Strategy.of(model, index, query), resolve(index, requests, query)
     closed, unknown_items = query.filters.closed(index)
-    warn_unknown("items", found.unknown_items + unknown_items)
-    (scores,), (items,) = top_items(model, index, found, k, closed, query.new_items_only)
-    return _frame(model, index, found, items[items >= 0], scores[items >= 0], explain)
+    scores, items = top_items(
+        model, index, found, strategy, k=k, closed=closed, new_items_only=query.new_items_only
+    )
+    return [
+        InputError(found.errors[i])
+        if i in found.errors
+        else _Answer.of(index, found, i, items[i, :count], scores[i, :count], unknown_items).plain()
+        for i, count in enumerate((items >= 0).sum(1).tolist())
+    ]
 
 
-@torch.no_grad()
+def _or_error(
+    model: Model, index: Index, request: Request, query: Query, k: int
+) -> dict[str, Any] | InputError:
+    try:
+        return recommend_plain(model, index, request, query, k=k, explain=False)
+    except InputError as error:
+        return error
+
+
 def score(
     model: Model, index: Index, request: Request, query: Query, *, items: list[str], explain: bool
 ) -> pd.DataFrame:
-    found = _resolved(index, request, query)
-    numbers = np.array([index.item_ids.lookup[item] for item in items], np.int64)
-    scores = model.scores(index, found.groups).dense(slice(0, 1))[0].cpu().numpy()[numbers]
-    return _frame(model, index, found, numbers, scores, explain)
+    """An unknown item has the score NaN."""
+    return _Asked(model, index, request, query).scored(items, explain).frame()
+
+
+def score_plain(
+    model: Model, index: Index, request: Request, query: Query, *, items: list[str], explain: bool
+) -> dict[str, Any]:
+    """An unknown item has the score None."""
+    return _Asked(model, index, request, query).scored(items, explain).plain()
+
+
+def json_items(frame: pd.DataFrame) -> dict[str, Any]:
+    """An answer that is a frame, in its plain form."""
+    cells = frame.astype(object).where(frame.notna(), None)
+    return {"items": cells.to_dict("records"), **frame.attrs}
 
 
 def warn_unknown(kind: str, unknown: list[str]) -> None:
@@ -45,38 +130,79 @@ def warn_unknown(kind: str, unknown: list[str]) -> None:
         warnings.warn(message, UnknownIdWarning, stacklevel=5)
 
 
-def _resolved(index: Index, request: Request, query: Query) -> Resolved:
-    found = resolve(index, [request], query)
-    if found.errors:
-        raise InputError(found.errors[0])
-    warn_unknown("members", found.unknown.get(0, []))
-    return found
+class _Asked:
+    """One request, resolved and checked."""
 
+    def __init__(self, model: Model, index: Index, request: Request, query: Query) -> None:
+        self.model, self.index, self.query = model, index, query
+        self.strategy = Strategy.of(model, index, query)
+        self.found = resolve(index, [request], query)
+        self._raise_errors()
+        if self.strategy.weights:
+            known = [wording.person(index, user) for user in self.found.groups.members.items]
+            self.strategy.require_among({*known, *self.found.unknown.get(0, [])}, "the members")
+        if self.found.fallback:
+            self.model, self.strategy = for_nobody(model, index), _FOR_NOBODY
 
-def _frame(
-    model: Model,
-    index: Index,
-    found: Resolved,
-    items: np.ndarray,
-    scores: np.ndarray,
-    explain: bool,
-) -> pd.DataFrame:
-    columns = {"item": index.item_ids.names[items], "score": scores.astype(float)}
-    if (names := titles(index, items)) is not None:
-        columns["title"] = names
-    attrs: dict[str, Any] = {"unknown_members": found.unknown.get(0, [])}
-    if found.fallback:
-        attrs["fallback"] = FALLBACK
-    if explain:
-        explanation = model.explain(index, found.groups, items)
-        columns["evidence"], attrs["member_weights"] = explanation.evidence, {}
+    def _raise_errors(self) -> None:
+        if self.found.errors:
+            raise InputError(self.found.errors[0])
+
+    def top(self, k: int, explain: bool) -> _Answer:
+        closed, unknown_items = self.query.filters.closed(self.index)
+        (scores,), (items,) = top_items(
+            self.model,
+            self.index,
+            self.found,
+            self.strategy,
+            k=k,
+            closed=closed,
+            new_items_only=self.query.new_items_only,
+        )
+        self._raise_errors()
+        listed = items >= 0
+        return self._answer(items[listed], scores[listed], unknown_items, explain)
+
+    @torch.no_grad()
+    def scored(self, names: list[str], explain: bool) -> _Answer:
+        lookup, distinct = self.index.item_ids.lookup, dict.fromkeys(names)
+        places = {name: place for place, name in enumerate(n for n in distinct if n in lookup)}
+        items = np.array([lookup[name] for name in places], np.int64)
+        scores = all_scores(self.model, self.index, self.found.groups, self.strategy)[items]
+        answer = self._answer(items, scores, [n for n in distinct if n not in places], explain)
+        for column, cells in answer.columns.items():
+            missing = _UNKNOWN_ITEM.get(column)
+            answer.columns[column] = [cells[places[n]] if n in places else missing for n in names]
+        answer.columns["item"] = names
+        return answer
+
+    def _answer(
+        self, items: np.ndarray, scores: np.ndarray, unknown_items: list[str], explain: bool
+    ) -> _Answer:
+        unknown_items = self.found.unknown_items + unknown_items
+        answer = _Answer.of(self.index, self.found, 0, items, scores, unknown_items)
+        if explain:
+            self._explain(items, answer)
+        return answer
+
+    @torch.no_grad()
+    def _explain(self, items: np.ndarray, answer: _Answer) -> None:
+        model, index, group, strategy = self.model, self.index, self.found.groups, self.strategy
+        people = [wording.person(index, user) for user in group.members.items.tolist()]
+        own = np.zeros((0, len(items)))
+        if people:
+            own = MemberScores(model, index, group).of_items(items)
+        if strategy.name == "group":
+            explanation = explained(model, index, group, items)
+        else:
+            deciding = strategy.deciding(own, strategy.member_weights(index, group))
+            explanation = explained_by_members(model, index, group, items, deciding)
+        answer.columns["reason"] = explanation.reasons or []
+        answer.columns["member_scores"] = [
+            dict(zip(people, scores, strict=True)) for scores in own.T.tolist()
+        ]
+        answer.columns["evidence"] = explanation.evidence
+        answer.about["member_weights"] = {}
         if explanation.member_weights is not None:
-            people = [
-                index.user_ids.names[user] if user >= 0 else f"newcomer {-user}"
-                for user in found.groups.members.items
-            ]
             weights = explanation.member_weights.tolist()
-            attrs["member_weights"] = dict(zip(people, weights, strict=True))
-    frame = pd.DataFrame(columns, copy=False)
-    frame.attrs = attrs
-    return frame
+            answer.about["member_weights"] = dict(zip(people, weights, strict=True))

@@ -11,12 +11,13 @@ import pyarrow as pa
 from ..data import Index
 from ..data.ids import sample
 from ..errors import InputError
-from ..models import Model
+from ..models import Model, wording
 from ..storage import tables
 from .answers import FALLBACK, warn_unknown
 from .query import Query
-from .ranker import titles, top_items
+from .ranker import top_items
 from .requests import Request, resolve
+from .strategies import Strategy
 
 _CHUNK_ROWS = 2_000_000
 
@@ -32,6 +33,8 @@ class Batch:
         k: int,
     ) -> None:
         self.model, self.index, self.requests, self.query, self.k = model, index, requests, query, k
+        self.strategy = Strategy.of(model, index, query)
+        self.strategy.require_among(index.user_ids.lookup, "the known users")
         self.closed, unknown_items = query.filters.closed(index)
         warn_unknown("items", unknown_items)
         self.counts = {"groups": 0, "failed": 0, "with_unknown_members": 0}
@@ -54,7 +57,15 @@ class Batch:
     def _rows(self, names: list[str], requests: list[Request]) -> pa.Table:
         index, only_new = self.index, self.query.new_items_only
         found = resolve(index, requests, self.query)
-        scores, items = top_items(self.model, index, found, self.k, self.closed, only_new)
+        scores, items = top_items(
+            self.model,
+            index,
+            found,
+            self.strategy,
+            k=self.k,
+            closed=self.closed,
+            new_items_only=only_new,
+        )
         notes = {i: f"unknown members: {sample(ids)}" for i, ids in found.unknown.items()}
         notes |= dict.fromkeys(found.fallback, f"fallback: {FALLBACK}") | found.errors
         rows, numbers = rows_of(names, scores, items, index.item_ids.array, notes)
@@ -67,7 +78,7 @@ class Batch:
 
 
 def _titles(index: Index) -> pa.Array | None:
-    cells = titles(index, np.arange(index.items))
+    cells = wording.titles(index)
     return None if cells is None else pa.array(cells, pa.string())
 
 

@@ -1,4 +1,4 @@
-"""The top items for resolved requests, after every filter."""
+"""The top items for resolved requests, by their strategy and after every filter."""
 
 import numpy as np
 import torch
@@ -8,12 +8,16 @@ from ..data import Groups, Index, Lists
 from ..errors import InputError
 from ..models import Model, Rater
 from ..models.baselines import Popular
+from ..models.ratings.people import rated_by_members
+from .fairness import best_of, fair_list
+from .members import MemberScores
 from .requests import Resolved
+from .strategies import Strategy
 
 
-def titles(index: Index, items: np.ndarray) -> list[str] | None:
-    cells = index.item_columns.get("title") or index.item_columns.get("name")
-    return None if cells is None else [cells[item] for item in items.tolist()]
+def for_nobody(model: Model, index: Index) -> Model:
+    """What serves a request that names nobody known: popularity, or a rating model itself."""
+    return model if isinstance(model, Rater) else Popular(index.data, None).to(model.device)
 
 
 @torch.no_grad()
@@ -21,30 +25,70 @@ def top_items(
     model: Model,
     index: Index,
     found: Resolved,
+    strategy: Strategy,
+    *,
     k: int,
     closed: np.ndarray | None,
     new_items_only: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Scores and items, [requests, k]; item -1 where none remains. A request that names nobody
-    known gets the popular items, or from a rating model the best rated."""
+    """Scores and items, [requests, k]; item -1 where none remains. A request that the strategy
+    cannot serve joins `found.errors`."""
     k, groups = min(k, index.items), found.groups
-    if groups.newcomers is not None and isinstance(model, Rater):
-        raise InputError("a rating model takes no newcomers, who have no ratings")
-    mask = None if closed is None else model.tensor(closed)
+    excluded = _excluded(model, index, groups, new_items_only)
 
-    def top(scorer: Model, groups: Groups) -> tuple[np.ndarray, ...]:
-        excluded = model.excluded(index, groups) if isinstance(model, Rater) else None
-        if new_items_only and excluded is None:
-            excluded = index.seen(groups)
-        best = scorer.scores(index, groups).top(k, mask, excluded)
-        return tuple(t.cpu().numpy() for t in best)
+    def top(scorer: Model, some: Groups, barred: Lists | None) -> tuple[np.ndarray, ...]:
+        mask = None if closed is None else model.tensor(closed)
+        return tuple(t.cpu().numpy() for t in scorer.scores(index, some).top(k, mask, barred))
 
-    scores, items = top(model, groups)
-    if found.fallback and not isinstance(model, Rater):
-        nobody = Groups(Lists.of([[]]), np.array([-1]))
-        scores[found.fallback], items[found.fallback] = top(
-            Popular(index.data, None).to(model.device), nobody
-        )
-    items[list(found.errors)] = -1
+    if strategy.built_in:
+        scores, items = top(model, groups, excluded)
+    else:
+        scores, items = np.full((len(groups), k), -np.inf), np.full((len(groups), k), -1)
+        for row in set(range(len(groups))).difference(found.fallback, found.errors):
+            barred = np.zeros(index.items, bool) if closed is None else closed.copy()
+            if excluded is not None:
+                barred[excluded[row]] = True
+            group = groups.take(np.array([row]))
+            try:
+                weights = strategy.member_weights(index, group)
+            except InputError as error:
+                found.errors[row] = str(error)
+                continue
+            best, chosen = listed(MemberScores(model, index, group), weights, strategy, barred, k)
+            scores[row, : len(chosen)], items[row, : len(chosen)] = best, chosen
+    if found.fallback:
+        first = np.array(found.fallback[:1])
+        barred_first = None if excluded is None else excluded.take(first)
+        general = top(for_nobody(model, index), groups.take(first), barred_first)
+        scores[found.fallback], items[found.fallback] = general
+    if found.errors:
+        items[list(found.errors)] = -1
     ops.check_errors()
     return scores, items
+
+
+def listed(
+    members: MemberScores, weights: np.ndarray, strategy: Strategy, barred: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One group's scores and items, from its members' own scores."""
+    scores = np.where(barred, -np.inf, strategy.combined(members, weights))
+    fair = strategy.name == "fair"
+    items = fair_list(members, weights, scores, k) if fair else best_of(scores, k)
+    return scores[items], items
+
+
+def all_scores(model: Model, index: Index, group: Groups, strategy: Strategy) -> np.ndarray:
+    """One group's score for every item."""
+    if strategy.built_in:
+        return model.scores(index, group).dense(slice(0, 1))[0].cpu().numpy()
+    weights = strategy.member_weights(index, group)
+    return strategy.combined(MemberScores(model, index, group), weights)
+
+
+def _excluded(model: Model, index: Index, groups: Groups, new_items_only: bool) -> Lists | None:
+    if not isinstance(model, Rater):
+        return index.seen(groups) if new_items_only else None
+    excluded = model.excluded(index, groups)
+    if new_items_only:
+        excluded = excluded.merged(index.seen(groups)).merged(rated_by_members(index, groups))
+    return excluded
