@@ -1,33 +1,27 @@
 """The `race` fixture times one contender; the summary sets ours beside the others."""
 
-import ctypes
-import json
-import platform
-import re
 import time
+from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from daga_fast import ops
-from daga_fast.runtime import CpuBackend
-from daga_fast.runtime import buffers as _buffers
 
-from . import report
+from . import machine, peak, results, tables
+from .device import DEVICE
 from .rematch import Rematch
+from .results import OURS, Timing
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-RECORDS: list[dict] = []
+TIMINGS: list[Timing] = []
 REMATCH = Rematch()
 CANNOT_RUN = NotImplementedError, ImportError, torch.OutOfMemoryError, TorchDynamoException
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sweep", action="store_true", help="every shape, not only the paper's")
+    parser.addoption("--sweep", action="store_true", help="every shape, rival and training run")
     parser.addoption("--results", type=Path, help="write, or update, this JSON Lines file")
     parser.addoption("--label", default="", help="names this run's conditions in the results")
     parser.addoption("--default-allocator", action="store_true", help="leave malloc untuned")
@@ -35,10 +29,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sweep: runs only with --sweep")
-    if GLIBC and not config.getoption("--default-allocator"):
-        # Plain PyTorch otherwise spends much of its time on page faults, which flatters us.
-        GLIBC.mallopt(-4, 0)  # M_MMAP_MAX
-        GLIBC.mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+    if not config.getoption("--default-allocator"):
+        machine.keep_freed_memory()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -57,48 +49,24 @@ def _last_rematch():
     REMATCH.finish()
 
 
-def _peak_megabytes(run):
-    if DEVICE.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        run()
-        return (torch.cuda.max_memory_allocated() - before) / 1e6
-    if not GLIBC:
-        return None
-    _buffers.release_idle()
-    GLIBC.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = psutil.Process().memory_info().rss
-    run()
-    peak = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-    return max(int(peak[1]) * 1024 - before, 0) / 1e6
-
-
 @pytest.fixture
-def record(request):
-    def add(work, shape, seconds, limit_ms=None, contender="ours", megabytes=None, target=None):
-        RECORDS.append(
-            {
-                "work": work,
-                "shape": shape,
-                "device": DEVICE.type,
-                "label": request.config.getoption("--label"),
-                "contender": contender,
-                "ms": round(seconds * 1e3, 4),
-                "mb": megabytes and round(megabytes, 1),
-                "target": target,
-                "limit_ms": limit_ms,
-            }
-        )
+def record():
+    """record(work, shape, seconds), with `Timing`'s fields, for what a test has timed itself."""
+
+    def add(work, shape, seconds, limit_ms=None, contender=OURS, **fields):
+        ms = round(seconds * 1e3, 4)
+        TIMINGS.append(Timing(work, shape, contender, ms, limit_ms=limit_ms, **fields))
 
     return add
 
 
 @pytest.fixture
 def race(benchmark, record):
-    """race(work, shape, contender, run). "ours" and "floor" are special contenders."""
+    """race(work, shape, contender, run), with `Timing`'s fields. `multiply_adds` give a floor."""
 
-    def timed(work, shape, contender, run, *, target=2.0, limit_ms=None, seconds=0.5, memory=True):
+    def timed(
+        work, shape, contender, run, *, seconds=0.3, memory=True, multiply_adds=None, **fields
+    ):
         def synced():
             run()
             if DEVICE.type == "cuda":
@@ -111,49 +79,37 @@ def race(benchmark, record):
         try:
             synced()
         except CANNOT_RUN as error:
-            if contender == "ours":
+            if contender == OURS:
                 raise
             pytest.skip(f"{contender} does not run here: {str(error)[:80]}")
+        if memory:
+            fields["mb"] = (megabytes := machine.peak_megabytes(synced)) and round(megabytes, 1)
+        if multiply_adds and (rate := peak.multiply_adds_a_second(fields["precision"])):
+            fields["floor_ms"] = round(multiply_adds / rate * 1e3, 5)
         started = time.perf_counter()
-        megabytes = _peak_megabytes(synced) if memory else synced()
-        if (once := time.perf_counter() - started) < 1:  # measuring memory slows a short run
-            started = time.perf_counter()
-            synced()
-            once = time.perf_counter() - started
+        synced()
+        once = time.perf_counter() - started
         rounds = 1 if once > 3 else min(max(int(seconds / once), 3), 1000)
         benchmark.group = f"{work}, {shape}"
         benchmark.pedantic(synced, rounds=rounds, warmup_rounds=rounds // 4)
         ops.check_errors()
         if benchmark.stats:
-            record(work, shape, benchmark.stats["median"], limit_ms, contender, megabytes, target)
-            REMATCH.enter(RECORDS[-1], synced)
+            fields = {"contender": contender, "target": 2.0, **fields}
+            record(work, shape, benchmark.stats["median"], **fields)
+            REMATCH.enter(TIMINGS[-1], synced)
 
     return timed
 
 
-def _machine():
-    if DEVICE.type == "cuda":
-        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    import cpuinfo
-
-    cpu = cpuinfo.get_cpu_info()
-    name = f"{cpu['brand_raw']} (family {cpu.get('family')}), {torch.get_num_threads()} threads"
-    return f"{name}, {CpuBackend().isa}, torch {torch.__version__}"
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
-    if not RECORDS:
+    if not TIMINGS:
         return
-    machine = _machine()
-    terminalreporter.section(f"ours against the rivals: {machine}")
-    terminalreporter.write_line(report.console(RECORDS))
+    name = ", ".join(filter(None, [machine.description(), config.getoption("--label")]))
+    terminalreporter.section(f"ours against the rivals: {name}")
+    terminalreporter.write_line(tables.console(results.races(TIMINGS)))
     if path := config.getoption("--results"):
-        fresh = {report.race_of(one) for one in RECORDS}
-        kept = (
-            [r for r in report.read(path) if report.race_of(r) not in fresh]
-            if path.exists()
-            else []
-        )
-        records = kept + [{**one, "machine": machine} for one in RECORDS]
-        path.write_text("".join(json.dumps(one) + "\n" for one in records))
+        version, chosen = machine.version(), config.option.keyword or config.option.deselect
+        whole_run = not chosen and all(Path(arg).is_dir() for arg in config.args)
+        fresh = [replace(timing, machine=name, version=version) for timing in TIMINGS]
+        results.merge(path, fresh, whole_run=whole_run)

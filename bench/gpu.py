@@ -3,40 +3,46 @@
 Further arguments, such as --sweep, go to the timings. They are merged into bench/results.jsonl.
 """
 
+import os
 import shutil
 import subprocess
 import sys
 
 import torch
 
-from .report import RESULTS, ROOT
+from .results import RESULTS, ROOT
 
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
+# With torch's allocator, an access past a tensor's end lands in the same block and goes unseen.
+UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
 
-def main() -> int:
+def run(*command: str, **environment: str) -> bool:
+    return subprocess.call(command, cwd=ROOT, env={**os.environ, **environment}) == 0
+
+
+def main(timing_options: list[str]) -> int:
     if not torch.cuda.is_available():
         sys.exit("bench.gpu needs a GPU that torch can use")
-    steps = {"tests": [*PYTEST, "tests", "-k", "cuda"]}
+    passed = {
+        "check": run(sys.executable, "-m", "daga_fast", "check", "--device", "cuda"),
+        "tests": run(*PYTEST, "tests"),
+    }
     if sanitizer := shutil.which("compute-sanitizer"):
-        checked = [*PYTEST, "tests/ops/test_contract.py", "-k", "cuda and (strides or bad_)"]
+        # A graph cannot be captured without the allocator.
+        files = "tests/ops/test_contract.py", "tests/ops/test_selfcheck.py"
+        tests = [*PYTEST, *files, "-k", "cuda and (strides or bad_ or within_its_limit)"]
         for tool in ("memcheck", "racecheck"):
-            steps[tool] = [sanitizer, "--tool", tool, "--error-exitcode", "1", *checked]
+            passed[tool] = run(
+                sanitizer, "--tool", tool, "--error-exitcode", "1", *tests, **UNCACHED
+            )
     else:
         print("compute-sanitizer is not on PATH, so memcheck and racecheck are left out")
-    # Each compiled rival costs seconds, so one precision has to do.
-    steps["timings"] = [
-        *PYTEST,
-        "bench",
-        "-k",
-        "not float32",
-        f"--results={RESULTS}",
-        *sys.argv[1:],
-    ]
-    failed = [name for name, command in steps.items() if subprocess.call(command, cwd=ROOT)]
-    print(f"failed: {', '.join(failed)}" if failed else f"passed: {', '.join(steps)}")
+    passed["timings"] = run(*PYTEST, "bench", f"--results={RESULTS}", *timing_options)
+    failed = [step for step, good in passed.items() if not good]
+    print(f"failed: {', '.join(failed)}" if failed else f"passed: {', '.join(passed)}")
     return bool(failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

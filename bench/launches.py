@@ -73,7 +73,7 @@ def main() -> None:
         table = pd.DataFrame(rows)
         table["MB"] = (table.pop("bytes") / 1e6).round(2)
         print(table.to_string(index=False), end="\n\n")
-    print(f"{counts['launches']} launches, {counts['bytes'] / 1e6:.0f} MB, on {name} data")
+    print(f"{counts['launches']} launches, {counts['bytes'] / 1e6:.0f} MB, on {name}")
 
 
 if __name__ == "__main__":

@@ -118,7 +118,7 @@ def cross_entropy_split(x, weight, bias, targets):
 
 
 def products(x, weight):
-    """The floor of the catalogue loss: its three products, into buffers that are reused."""
+    """The catalogue loss's three products alone, into buffers that are reused."""
     x, weight = x.detach()[:4096], weight.detach().to(x.dtype)[:32_768]
     logits, dx, dweight = x @ weight.T, torch.empty_like(x), torch.empty_like(weight)
 

@@ -2,31 +2,39 @@
 
 import statistics
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
-TURNS = 12
+from .results import OURS, PRODUCTS, Timing
+
+TURNS = 9
 TURN_SECONDS = 0.05
 LONGEST_MS = 1000  # a longer call already spans the drift
+
+
+class Entry(NamedTuple):
+    timing: Timing
+    run: Callable
 
 
 class Rematch:
     def __init__(self):
         self.race, self.entries = None, []
 
-    def enter(self, record, run):
-        """Keeps ours, the floor and the two fastest rivals, and lets go of the others' memory."""
-        self.entries.append((record, run))
-        self.entries.sort(key=lambda e: (e[0]["contender"] not in ("ours", "floor"), e[0]["ms"]))
-        special = sum(record["contender"] in ("ours", "floor") for record, _ in self.entries)
-        del self.entries[special + 2 :]
+    def enter(self, timing, run):
+        """Keeps ours, torch's products and the two fastest rivals, and frees the others' memory."""
+        entries = sorted([*self.entries, Entry(timing, run)], key=lambda entry: entry.timing.ms)
+        always = [entry for entry in entries if entry.timing.contender in (OURS, PRODUCTS)]
+        self.entries = always + [entry for entry in entries if entry not in always][:2]
 
     def finish(self):
-        """Replaces the records' times."""
+        """Replaces the timings."""
         entries, self.entries = self.entries, []
-        if len(entries) < 2 or max(record["ms"] for record, _ in entries) > LONGEST_MS:
+        if len(entries) < 2 or max(timing.ms for timing, _ in entries) > LONGEST_MS:
             return
         turns = [[_turn(run) for _, run in entries] for _ in range(TURNS)]
-        for (record, _), seconds in zip(entries, zip(*turns, strict=True), strict=True):
-            record["ms"] = round(statistics.median(seconds) * 1e3, 4)
+        for (timing, _), seconds in zip(entries, zip(*turns, strict=True), strict=True):
+            timing.ms = round(statistics.median(seconds) * 1e3, 4)
 
 
 def _turn(run):

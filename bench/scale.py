@@ -14,11 +14,12 @@ import pandas as pd
 
 from daga_fast import Recommender
 from daga_fast.data import DataOptions, Index, generate, load
-from daga_fast.models.base import Job
+from daga_fast.models.phases import Job
 from daga_fast.models.daga.model import DagaModel
-from daga_fast.models.daga.network import DagaSettings
+from daga_fast.models.daga.settings import DagaSettings
 from daga_fast.training.step import Step
 
+from . import machine
 from .report import fill
 
 SAMPLED = 8192
@@ -61,7 +62,6 @@ def whole(folder, times):
     """The default model with the sampled softmax, trained briefly and saved."""
     data, loading = timed(lambda: read(folder, times))
     model = Recommender("daga-plus", sampled_items=SAMPLED, **BRIEF).fit(data, out=folder / "model")
-    model.model.blend.fill_(0.1)
     rosters = [data.users.names[data.members[group]] for group in range(GROUPS)]
     model.recommend(rosters[0])  # builds the index
     return {
@@ -92,7 +92,6 @@ def extremes():
     model, seconds = timed(
         lambda: Recommender("daga-plus", **settings).fit(tables, held_out=[0.01] * 2)
     )
-    model.model.blend.fill_(0.1)
     model.recommend([2])
     asks = {
         "the user in every group": [0],
@@ -120,8 +119,9 @@ def main():
         print(times, columns[f"{times}x"], flush=True)
     rows = [["", *columns], ["---", *["--:"] * len(columns)]]
     rows += [[name, *(f"{c[name]:,}" for c in columns.values())] for name in columns[f"{times}x"]]
-    fill("benchmarks.md", "scale", "\n".join(f"| {' | '.join(row)} |" for row in rows))
-    fill("benchmarks.md", "extremes", table := apart(extremes))
+    fill("scale.md", "scale", "\n".join(f"| {' | '.join(row)} |" for row in rows))
+    fill("scale.md", "extremes", table := apart(extremes))
+    fill("scale.md", "machine", f"Measured on {machine.description()}, at {machine.version()}.")
     print(table)
 
 

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from daga_fast import ops
 
 from . import plain
-from .conftest import DEVICE
-from .test_group_ops import ON_GPU, contenders, variant
-from .workloads import backward_of, shapes
+from .device import DEVICE, ON_GPU
+from .results import PRODUCTS
+from .workloads import backward_of, contenders, shapes, variant
 
 RIVAL_LOGITS = 1 << 29  # rivals take more than this in blocks of rows
 
@@ -24,6 +24,11 @@ def operands(shape):
         table(shape.items, shape.width),
         table(shape.items),
     )
+
+
+def one_product(shape):
+    """Its multiply-adds."""
+    return 2 * shape.groups * shape.items * shape.width
 
 
 def blocks(shape):
@@ -40,13 +45,13 @@ def repeated(run, times):
     return again
 
 
-def floor(shape, x, weight):
+def products(shape, x, weight):
     """Whole tiles of the products, as many as come closest to the work."""
     tiles = max(len(x) / 4096, 1) * max(shape.items / 32_768, 1)
     return repeated(plain.products(x, weight), round(tiles))
 
 
-@contenders("floor", "eager", "compiled", "compiled, split")
+@contenders(PRODUCTS, "eager", "compiled", swept=["compiled, split"])
 @shapes("groups", "width", "items")
 def test_loss(race, shape, contender):
     x, weight, bias = operands(shape)
@@ -57,8 +62,8 @@ def test_loss(race, shape, contender):
         run = backward_of(
             lambda *t: ops.catalog_cross_entropy(*t, items, offsets).sum(), x, weight, bias
         )
-    elif contender == "floor":
-        run = floor(shape, x, weight)
+    elif contender == PRODUCTS:
+        run = products(shape, x, weight)
     else:  # every block is the same work, so the first stands for all
         first = blocks(shape)[0]
         targets = plain.Targets(
@@ -70,10 +75,12 @@ def test_loss(race, shape, contender):
             backward_of(variant(contender, partial(loss, targets=targets)), *leaves),
             len(blocks(shape)),
         )
-    race("catalog_cross_entropy", str(shape), contender, run)
+    shape.race(race, "`catalog_cross_entropy`", contender, run, 3 * one_product(shape))
 
 
-@contenders("floor", "compiled", "linear_cross_entropy", *["Liger", "cut-cross-entropy"] * ON_GPU)
+@contenders(
+    PRODUCTS, "linear_cross_entropy", *["Liger", "cut-cross-entropy"] * ON_GPU, swept=["compiled"]
+)
 @shapes()
 def test_loss_with_one_target(race, shape, contender):
     x, weight, _ = operands(shape)
@@ -100,14 +107,14 @@ def test_loss_with_one_target(race, shape, contender):
     if contender == "cut-cross-entropy" and shape.dtype == torch.float32:
         pytest.skip("it takes 16-bit input alone")
     run = (
-        floor(shape, x, weight)
-        if contender == "floor"
+        products(shape, x, weight)
+        if contender == PRODUCTS
         else backward_of(variant(contender, loss), x, weight)
     )
-    race("catalog_cross_entropy, one target", str(shape), contender, run)
+    shape.race(race, "`catalog_cross_entropy`, one target", contender, run, 3 * one_product(shape))
 
 
-@contenders("floor", "eager", "compiled")
+@contenders(PRODUCTS, "eager", "compiled")
 @shapes("groups", "width", "items")
 def test_topk(race, shape, contender):
     x, weight, bias = (t.detach().to(shape.dtype) for t in operands(shape))
@@ -115,8 +122,8 @@ def test_topk(race, shape, contender):
     parts = [x[block] for block in blocks(shape)]
     if contender == "ours":
         run = partial(ops.catalog_topk, x, weight, bias, 20)
-    elif contender == "floor":
+    elif contender == PRODUCTS:
         run = repeated(partial(torch.mm, parts[0], weight.T, out=parts[0] @ weight.T), len(parts))
     else:
         run = lambda: [best(part) for part in parts]  # noqa: E731
-    race("catalog_topk", str(shape), contender, run)
+    shape.race(race, "`catalog_topk`", contender, run, one_product(shape))

@@ -7,20 +7,19 @@ import torch
 from torch.nn import functional as F
 
 from daga_fast import FactorAttention, ops
+from daga_fast.data import Index
 from daga_fast.ops import dense, mlp
+from daga_fast.ops.ragged import list_entries
 
 from . import plain
-from .conftest import DEVICE
+from .data import weeplaces
+from .device import DEVICE, ON_GPU
 from .dropout import Dropout
-from .workloads import backward_of, shapes
+from .workloads import backward_of, contenders, shapes, variant
 
 FACTORS, HEADS = 8, 4
 RIVAL_ELEMENTS = 4e8  # a rival that would hold more than this at once is left out
-ON_GPU = DEVICE.type == "cuda"
-
-
-def contenders(*names):
-    return pytest.mark.parametrize("contender", ["ours", *names])
+PASSES = 3  # a product's backward pass is two more of its size
 
 
 def fits(elements):
@@ -28,8 +27,12 @@ def fits(elements):
         pytest.skip("too large for this rival")
 
 
-def variant(contender, function):
-    return torch.compile(function, dynamic=False) if "compiled" in contender else function
+def attention_multiply_adds(shape, layout):
+    return 2 * len(layout.query) * HEADS * shape.width
+
+
+def qkv_multiply_adds(shape, rows):
+    return 3 * rows * (1 + HEADS) * shape.width**2 // FACTORS
 
 
 def nested(q, k, v, layout):
@@ -65,10 +68,10 @@ def flex(layout):
 @contenders(
     "padded SDPA",
     "SDPA by size",
-    "nested SDPA",
     "pairs, eager",
     "pairs, compiled",
     *["Flex, compiled"] * ON_GPU,
+    swept=["nested SDPA"],
 )
 @shapes("groups", "sizes", "width")
 def test_attention(race, shape, contender):
@@ -91,25 +94,53 @@ def test_attention(race, shape, contender):
         fits(len(layout.query) * shape.width * HEADS)
         run = partial(plain.attention_by_pairs, layout=layout)
     leaves = [shape.floats(*leading, *row) for _ in range(3)]
-    race("factor_attention", str(shape), contender, backward_of(variant(contender, run), *leaves))
+    run, work = (
+        backward_of(variant(contender, run), *leaves),
+        attention_multiply_adds(shape, layout),
+    )
+    shape.race(race, "`factor_attention`", contender, run, PASSES * work)
 
 
-@contenders("SDPA, eager", "SDPA, compiled")
+@contenders(
+    "padded SDPA, eager",
+    "unpadded, SDPA by size",
+    "unpadded, pairs, compiled",
+    swept=["padded SDPA, compiled"],
+)
 @shapes()
 def test_layer_on_padded_input(race, shape, contender):
-    real = plain.Layout(shape.offsets()).real
+    """The rivals that unpad leave zeros where the input is padding."""
+    offsets = shape.offsets()
+    real, order = (layout := plain.Layout(offsets)).real, layout.by_size
+    places = real.flatten().nonzero()[order, 0]  # of the real rows, with the groups sorted by size
+    by_size = plain.Layout(F.pad(layout.sizes.sort().values.cumsum(0), (1, 0)))
     layer = FactorAttention(shape.width, HEADS, batch_first=True, device=DEVICE)
+
+    def qkv(rows, weights):
+        three = mlp.reference(rows.view(len(rows), FACTORS, -1), *weights)
+        return three.view(len(rows), 3, FACTORS, HEADS, -1).unbind(1)
 
     def ours(x, *_):
         return layer(x, x, x, ~real, need_weights=False)[0]
 
-    def rival(x, *weights):
-        qkv = mlp.reference(x.view(-1, FACTORS, layer.head_dim).repeat(1, 3, 1), *weights)
-        return plain.attention_padded(*qkv.view(*real.shape, 3, FACTORS, HEADS, -1).unbind(2), real)
+    def padded(x, *weights):
+        q, k, v = (t.unflatten(0, real.shape) for t in qkv(x.flatten(0, 1), weights))
+        return plain.attention_padded(q, k, v, real).flatten(2)
 
-    run = variant(contender, ours if contender == "ours" else rival)
+    def unpadded(x, *weights):
+        attend = plain.attention_by_pairs if "pairs" in contender else plain.attention_by_size
+        rows = x.flatten(0, 1)
+        out = attend(*qkv(rows.index_select(0, places), weights), by_size).flatten(1)
+        return torch.zeros_like(rows).index_copy(0, places, out).view_as(x)
+
+    run = ours if contender == "ours" else unpadded if "unpadded" in contender else padded
     leaves = shape.floats(*real.shape, shape.width), *layer.parameters()
-    race("FactorAttention, padded", str(shape), contender, backward_of(run, *leaves))
+    if shape.dtype == torch.float32:
+        with torch.no_grad():
+            torch.testing.assert_close(run(*leaves)[real], ours(*leaves)[real])
+    work = qkv_multiply_adds(shape, layout.rows) + attention_multiply_adds(shape, layout)
+    run = backward_of(variant(contender, run), *leaves)
+    shape.race(race, "`FactorAttention` on padded groups", contender, run, PASSES * work)
 
 
 @contenders("PyG", "segment_reduce", "eager", "compiled")
@@ -136,12 +167,8 @@ def test_pool(race, shape, contender):
     }
     run = variant(contender, runs.get(contender, partial(plain.pool, layout=layout)))
     row = FACTORS, shape.width // FACTORS
-    race(
-        "group_pool",
-        str(shape),
-        contender,
-        backward_of(run, shape.floats(layout.rows, *row), shape.floats(*row)),
-    )
+    run = backward_of(run, shape.floats(layout.rows, *row), shape.floats(*row))
+    shape.race(race, "`group_pool`", contender, run, PASSES * 2 * layout.rows * shape.width)
 
 
 @contenders("eager", "compiled")
@@ -154,10 +181,12 @@ def test_discriminator(race, shape, contender):
         run = partial(ops.discriminator_loss, offsets=layout.offsets, users=users)
     leaves = [shape.floats(count, FACTORS, width) for count in (layout.rows, layout.groups)]
     weight = shape.floats(FACTORS, width, width, scale=1 / width, dtype=torch.float32)
-    race("discriminator_loss", str(shape), contender, backward_of(run, *leaves, weight))
+    work = (layout.groups * (width + 5) + layout.rows) * shape.width
+    run = backward_of(run, *leaves, weight)
+    shape.race(race, "`discriminator_loss`", contender, run, PASSES * work)
 
 
-@contenders("eager", "compiled")
+@contenders("eager", swept=["compiled"])
 @shapes()
 def test_dense(race, shape, contender):
     """A predictor's first layer, for two rows of each group."""
@@ -171,7 +200,8 @@ def test_dense(race, shape, contender):
         return drop(function(x, weight, bias, None, *norm, residual=True))
 
     x = shape.floats(2 * shape.groups, shape.width)
-    race("dense_block", str(shape), contender, backward_of(variant(contender, run), x, *leaves))
+    both_passes = backward_of(variant(contender, run), x, *leaves)
+    shape.race(race, "`dense_block`", contender, both_passes, PASSES * len(x) * shape.width**2)
 
 
 @contenders("eager", "compiled")
@@ -181,4 +211,30 @@ def test_mlp(race, shape, contender):
     layer = FactorAttention(shape.width, HEADS, device=DEVICE)
     x = shape.floats(int(shape.offsets()[-1]), 3 * FACTORS, layer.head_dim)
     run = variant(contender, ops.factor_mlp if contender == "ours" else mlp.reference)
-    race("factor_mlp", str(shape), contender, backward_of(run, x, *layer.parameters()))
+    run = backward_of(run, x, *layer.parameters())
+    shape.race(race, "`factor_mlp`", contender, run, PASSES * qkv_multiply_adds(shape, len(x)))
+
+
+@contenders("embedding_bag", "CSR product")
+@shapes("width")
+def test_history(race, shape, contender):
+    """The histories of a step's users and members."""
+    data = weeplaces()[1]
+    items, offsets = Index(data.up_to(0)).histories.on(DEVICE)
+    count = shape.groups + int(shape.offsets()[-1])
+    rows = torch.randint(len(offsets) - 1, (count,), device=DEVICE)
+    row, entry, sizes = list_entries(items, offsets, rows, len(data.items))
+    ids, starts, scales = items[entry], sizes.cumsum(0) - sizes, sizes.clamp(min=1).rsqrt()
+    table = shape.floats(len(data.items), shape.width)
+    if contender == "ours":
+        run = backward_of(lambda table: ops.history_bag(table, items, offsets, rows), table)
+    elif contender == "embedding_bag":
+        bags = partial(F.embedding_bag, ids, offsets=starts, mode="sum")
+        run = backward_of(lambda table: bags(table) * scales[:, None].to(table.dtype), table)
+    else:  # both passes by hand, with the transpose built beforehand
+        places, values = torch.stack([row, ids]), scales[row].to(table.dtype)
+        matrix = torch.sparse_coo_tensor(places, values, (count, len(table)), check_invariants=True)
+        forward, backward = matrix.to_sparse_csr(), matrix.T.to_sparse_csr()
+        grad, table = shape.floats(count, shape.width).detach(), table.detach()
+        run = lambda: (forward @ table, backward @ grad)  # noqa: E731
+    shape.race(race, "`history_bag`", contender, run, 2 * len(ids) * shape.width)

@@ -7,14 +7,16 @@ import torch
 from torch import nn
 
 from daga_fast.data import DataOptions, Index, generate, load
-from daga_fast.models.base import Job
-from daga_fast.models.ratings.paper import RatingModel, RatingSettings
+from daga_fast.models import build
+from daga_fast.models.phases import Descent, Job
 from daga_fast.training.step import Step
 
-from .conftest import DEVICE
-from .test_group_ops import contenders
+from .device import DEVICE, ON_GPU
+from .results import OURS
+from .workloads import contenders
 
-RIVALS = "MultiheadAttention, eager", "MultiheadAttention, compiled"
+EAGER, COMPILED = "MultiheadAttention, eager", "MultiheadAttention, compiled"
+FIELDS = {"precision": "float32", "headline": True, "memory": False}
 
 
 @cache
@@ -24,30 +26,33 @@ def index():
 
 
 def setup(contender):
-    model = RatingModel(index().data, RatingSettings()).to(DEVICE)
+    model = build("ca-mcgrs-paper", index().data, {}).to(DEVICE)
     net = model.network
-    if contender != "ours":
+    if contender != OURS:
         del net.qkv, net.out
         net.attention = nn.MultiheadAttention(16, 4, batch_first=True, device=DEVICE)
         net.attend = lambda x: net.attention(x, x, x, need_weights=False)[0]
-    if "compiled" in contender:
+    if contender == COMPILED:
         net.compile()
-    (phase,) = model.phases(Job(index(), lambda model: None))
-    return model, phase
+    for phase in model.phases(Job(index(), judge=None)):
+        if isinstance(phase, Descent):
+            return model, phase
+        phase.run()
 
 
-@contenders(*RIVALS)
-def test_epoch(race, contender):
+@contenders(EAGER, COMPILED)
+def test_step(race, contender):
     _, phase = setup(contender)
-    step = Step(phase.loss, phase.optimizers(), phase.static and contender == "ours")
-    run = lambda: [step(batch) for batch in phase.batches(np.random.default_rng(0))]  # noqa: E731
-    race("ca-mcgrs-paper epoch", "a million ratings", contender, run, memory=False)
+    step = Step(phase.loss, phase.optimizers(), static=ON_GPU)
+    batch = phase.batches(np.random.default_rng(0))[0]
+    shape = f"{len(batch):,} ratings"
+    race("`ca-mcgrs-paper` training step", shape, contender, lambda: step(batch), **FIELDS)
 
 
-@contenders(*RIVALS)
+@contenders(EAGER, COMPILED)
 def test_top_k(race, contender):
-    model, groups = setup(contender)[0].eval(), index().groups(np.arange(128))
+    model, groups = setup(contender)[0].eval(), index().groups(np.arange(32))
     run = torch.no_grad()(
         lambda: model.scores(index(), groups).top(10, excluded=model.excluded(index(), groups))
     )
-    race("ca-mcgrs-paper top-K", "128 groups x 2000 items", contender, run, memory=False)
+    race("`ca-mcgrs-paper` top 10", "32 groups, 2,000 items", contender, run, **FIELDS)

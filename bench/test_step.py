@@ -1,7 +1,7 @@
 """DAGA's primary step: forward, backward and Adam."""
 
 import itertools
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -10,14 +10,16 @@ import torch
 from daga_fast.data import Index
 from daga_fast.models.daga.batches import Examples
 from daga_fast.models.daga.losses import Losses
-from daga_fast.models.daga.model import DagaModel
-from daga_fast.models.daga.network import DagaSettings
+from daga_fast.models.daga.network import DAGA
+from daga_fast.models.daga.settings import DagaSettings
+from daga_fast.models.daga.training import optimizers
 from daga_fast.training.step import Step
 
 from . import plain
-from .conftest import DEVICE
-from .test_group_ops import ON_GPU, contenders
-from .workloads import graphed, shapes, weeplaces
+from .data import weeplaces
+from .device import DEVICE, ON_GPU, graphed, name_of
+from .results import OURS, PRODUCTS
+from .workloads import contenders, shapes, variant
 
 FORMS = {
     "eager": (plain.attention_by_size, plain.cross_entropy),
@@ -33,55 +35,58 @@ def examples():
 
 
 def setup(**settings):
-    model = DagaModel(weeplaces()[1], DagaSettings(**settings)).to(DEVICE)
+    net = DAGA(len(weeplaces()[1].items), DagaSettings(sampled_items=0, **settings)).to(DEVICE)
     batches = examples().batches(np.random.default_rng(0), DEVICE, padded=ON_GPU)
     typical = sorted(batches, key=lambda batch: int((batch >= 0).sum()))[len(batches) // 2]
-    return model, Losses(model.network, examples()), batches, typical
+    return net, Losses(net, examples()), batches, typical
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_plain_forms_are_the_same_model(form):
-    model, losses, _, batch = setup(precision="float32", mi_weight=0.0)
-    model.eval()
+    net, losses, _, batch = setup(precision="float32", mi_weight=0.0)
+    net.eval()
     rival = plain.PlainLoss(losses, batch, *FORMS[form])
     ours, theirs = losses.primary(batch), rival.rest(rival.bags())
     torch.testing.assert_close(ours, theirs)
-    grads = [torch.autograd.grad(loss, model.network.history) for loss in (ours, theirs)]
+    grads = [torch.autograd.grad(loss, net.history) for loss in (ours, theirs)]
     torch.testing.assert_close(*grads, atol=1e-6, rtol=1e-3)
 
 
-@contenders("floor", *FORMS, *["eager, graph", "compiled, graph"] * ON_GPU)
+@contenders(
+    PRODUCTS,
+    "eager",
+    "compiled",
+    "compiled, SDPA",
+    *["eager, graph", "compiled, graph"] * ON_GPU,
+    swept=["compiled, split"],
+)
 @shapes()
 def test_step(race, shape, contender):
     """Ours goes through an epoch's batches; a rival repeats a prebuilt one of median size."""
-    model, losses, batches, typical = setup(precision=str(shape.dtype).removeprefix("torch."))
-    net = model.network
-    adam = torch.optim.Adam(
-        net.parameters(), net.settings.learning_rate, fused=True, capturable=ON_GPU
-    )
-    if contender == "ours":
-        step, stream = (
-            Step(losses.primary, model.optimizers(), static=ON_GPU),
-            itertools.cycle(batches),
-        )
+    precision = name_of(shape.dtype)
+    net, losses, batches, typical = setup(precision=precision)
+    rate, table = net.settings.learning_rate, net.item_tables[0].weight
+    rows = 2 * net.settings.batch_size
+    if contender == OURS:
+        step, stream = Step(losses.primary, optimizers(net), ON_GPU), itertools.cycle(batches)
         run = lambda: step(next(stream))  # noqa: E731
-    elif contender == "floor":
-        products = plain.products(shape.floats(512, shape.width), net.item_tables[0].weight)
-        losses.primary(typical).backward()
-        run = lambda: (products(), adam.step())  # noqa: E731
+    elif contender == PRODUCTS:
+        run = plain.products(shape.floats(rows, shape.width), table)
     else:
         rival = plain.PlainLoss(losses, typical, *FORMS[contender.removesuffix(", graph")])
-        rest = torch.compile(rival.rest, dynamic=False) if "compiled" in contender else rival.rest
-        step = Step(lambda _: rest(rival.bags()), [adam])
-        run = graphed(lambda: step(None)) if "graph" in contender else lambda: step(None)
-    goals = {"target": 3.0, "limit_ms": 0.45} if ON_GPU else {"target": 2.5}
-    precision = str(shape).split(", ")[-1]
+        rest = variant(contender, rival.rest)
+        adam = torch.optim.Adam(net.parameters(), rate, fused=True, capturable=ON_GPU)
+        run = partial(Step(lambda _: rest(rival.bags()), [adam]), None)
+        run = graphed(run) if "graph" in contender else run
     race(
-        "daga step",
-        f"{weeplaces()[0]}, {precision}",
+        "`daga` training step",
+        f"{weeplaces()[0]}, exact softmax",
         contender,
         run,
-        seconds=3,
+        seconds=1,
         memory=False,
-        **goals,
+        multiply_adds=3 * rows * table.numel(),
+        precision=precision,
+        headline=True,
+        **({"target": 3.0, "limit_ms": 0.45} if ON_GPU else {"target": 2.5}),
     )

@@ -1,21 +1,13 @@
-"""The shapes and data that the benchmarks run on."""
+"""The shapes that the ops are timed on, and the contenders' common parts."""
 
-import os
 from dataclasses import dataclass, fields, replace
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from daga_fast.data import generate, load
-from daga_fast.runtime.backends import native_bfloat16
-
-from .conftest import DEVICE
-
-DTYPE = torch.bfloat16 if native_bfloat16(DEVICE) else torch.float32
-GENERATED = 8643, 25_081, 20_000, 55  # users, items, groups and history, like Weeplaces
+from .device import DEVICE, DTYPES, name_of
+from .results import OURS
 
 
 @dataclass(frozen=True)
@@ -26,12 +18,16 @@ class Shape:
     sizes: str = "real"
     width: int = 192
     items: int = 25_081
-    dtype: torch.dtype = DTYPE
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def changes(self):
+        sizes = [field for field in fields(self) if field.name != "dtype"]
+        values = {field: getattr(self, field.name) for field in sizes}
+        return [f"{field.name} {v}" for field, v in values.items() if v != field.default]
 
     def __str__(self):
-        changed = [f.name for f in fields(self)[:-1] if getattr(self, f.name) != f.default]
-        what = f"with {changed[0]} {getattr(self, changed[0])}" if changed else "paper sizes"
-        return f"{what}, {str(self.dtype).removeprefix('torch.')}"
+        return f"with {', '.join(self.changes)}" if self.changes else "the paper's sizes"
 
     def offsets(self):
         rng = np.random.default_rng(0)
@@ -46,6 +42,11 @@ class Shape:
         values = torch.randn(shape, device=DEVICE).mul_(scale)
         return values.to(dtype or self.dtype).requires_grad_()
 
+    def race(self, race, work, contender, run, multiply_adds):
+        """Enters `run` in the race of this shape, which all precisions share."""
+        fields = {"precision": name_of(self.dtype), "headline": not self.changes}
+        race(work, str(self), contender, run, multiply_adds=multiply_adds, **fields)
+
 
 AXES = {
     "groups": (1, 4096, 65_536),
@@ -56,11 +57,29 @@ AXES = {
 
 
 def shapes(*axes):
-    """The paper's sizes in both precisions, and with --sweep one axis changed at a time."""
-    usual = [pytest.param(Shape(dtype=dtype)) for dtype in dict.fromkeys([DTYPE, torch.float32])]
-    changed = [replace(Shape(), **{axis: value}) for axis in axes for value in AXES[axis]]
-    swept = [pytest.param(shape, marks=pytest.mark.sweep) for shape in changed]
-    return pytest.mark.parametrize("shape", usual + swept, ids=str)
+    """The paper's sizes in each precision, and with --sweep one axis changed at a time."""
+    changed = [Shape(**{axis: value}) for axis in axes for value in AXES[axis]]
+    params = [
+        pytest.param(
+            replace(shape, dtype=dtype),
+            marks=[pytest.mark.sweep] if shape.changes else [],
+            id=f"{shape}, {name_of(dtype)}",
+        )
+        for shape in [Shape(), *changed]
+        for dtype in DTYPES
+    ]
+    return pytest.mark.parametrize("shape", params)
+
+
+def contenders(*rivals, swept=()):
+    """`swept` rivals run with --sweep alone: they are slow to set up, and have led on no CPU."""
+    marks = [pytest.mark.sweep] if DEVICE.type == "cpu" else []
+    extra = [pytest.param(rival, marks=marks) for rival in swept]
+    return pytest.mark.parametrize("contender", [OURS, *rivals, *extra])
+
+
+def variant(contender, function):
+    return torch.compile(function, dynamic=False) if "compiled" in contender else function
 
 
 def backward_of(function, *leaves):
@@ -73,26 +92,3 @@ def backward_of(function, *leaves):
         return torch.autograd.grad(out, leaves, grads[0])
 
     return run
-
-
-def graphed(run):
-    """`run` as one CUDA graph."""
-    if DEVICE.type != "cuda":
-        pytest.skip("needs a GPU")
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            run()
-    with torch.cuda.graph(graph, stream=stream):
-        run()
-    return graph.replay
-
-
-@cache
-def weeplaces():
-    """The real set from $DAGA_FAST_DATA if it is there, else generated data of its size."""
-    folder = Path(os.environ.get("DAGA_FAST_DATA", "."), "weeplaces")
-    if folder.is_dir():
-        return "Weeplaces", load(folder)
-    return "generated", load(generate.interactions(*GENERATED))
