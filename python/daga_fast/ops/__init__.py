@@ -1,6 +1,7 @@
 """Fused, differentiable ops on packed groups. docs/ops.md gives their shared contract."""
 
 from ..runtime import SlowPathWarning, check_errors, kernel_report
+from . import selfcheck
 from .attention import factor_attention
 from .catalog_loss import catalog_cross_entropy
 from .dense import dense_block
@@ -24,4 +25,5 @@ __all__ = [
     "history_bag",
     "kernel_report",
     "list_entries",
+    "selfcheck",
 ]

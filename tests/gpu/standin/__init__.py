@@ -23,10 +23,16 @@ __all__ = ["CUDA", "CaptureError", "Device", "Launch", "MixedDevicesError", "sta
 
 
 @contextmanager
-def stand_in_gpu(**properties):
-    """Makes `cuda` usable inside the block. Takes the fields of `Device`, and yields it."""
+def stand_in_gpu(*, self_check=False, **properties):
+    """Makes `cuda` usable inside the block. Takes the fields of `Device`, and yields it.
+
+    `self_check` lets the first op check all kernels, as on a real GPU.
+    """
     import pytest
     import torch._dynamo  # it lists torch's functions on import, so they must be the real ones
+
+    from daga_fast import ops  # noqa: F401, as it sets the self-check
+    from daga_fast.runtime import GpuBackend
 
     from ...backends import use_new_gpu
     from . import cuda_api, interpreter, kernels, shortcuts, tensor_api
@@ -40,6 +46,8 @@ def stand_in_gpu(**properties):
         tensor_api.install(patch, device)
         cuda_api.install(patch, device)
         use_new_gpu(patch)
+        if not self_check:
+            patch.setattr(GpuBackend, "self_check", None)
         # The ops take another path when a dispatch mode watches them, and a GPU has no such mode.
         modes = torch._C._len_torch_dispatch_stack
         patch.setattr(torch._C, "_len_torch_dispatch_stack", lambda: max(modes() - 1, 0))

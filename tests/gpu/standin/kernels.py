@@ -61,9 +61,6 @@ def _cuda_module(device):
             return function(*args, **kwargs)
 
         def run(operands):
-            if not hasattr(built, "launches"):
-                function(*operands[0], **operands[1])
-                return 1
             before = built.launches()
             function(*operands[0], **operands[1])
             return built.launches() - before

@@ -1,0 +1,191 @@
+"""The calls on which each op is checked. They draw from a generator of their own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import attention, catalog_loss, dense, discriminator, history, mlp, pool, topk
+
+_FACTORS, _HEADS, _ITEMS = 2, 2, 301
+_GROUP_SIZES = [3, 0, 1, 2, 33, 5, 2, 9, 1, 14]
+_LONG_GROUP = 300  # kernels may have a second schedule for such groups
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call, by the names of its arguments. The activations take the dtype that is checked, and
+    the parameters stay float32, as they do in training."""
+
+    op: Callable[..., Any]
+    reference: Callable[..., Any]
+    activations: dict[str, Tensor]
+    parameters: dict[str, Tensor] = field(default_factory=dict)
+    fixed: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Inputs:
+    """Random arguments. The default sizes fill no tile evenly."""
+
+    rows: int = 70
+    width: int = 24
+    hidden: int = 20
+    generator: torch.Generator = field(default_factory=lambda: torch.Generator().manual_seed(0))
+
+    def floats(self, *shape: int, scale: float = 1.0) -> Tensor:
+        """Values that bfloat16 holds exactly, so that each dtype starts from the same."""
+        values = torch.randn(shape, generator=self.generator, dtype=torch.float32) * scale
+        return values.bfloat16().float()
+
+    def matrix(self, *shape: int) -> Tensor:
+        return self.floats(*shape, scale=shape[-2] ** -0.5)
+
+    def ids(self, limit: int, count: int) -> Tensor:
+        return torch.randint(limit, (count,), generator=self.generator)
+
+    def lists(self) -> tuple[Tensor, Tensor]:
+        """A list of items for each row, and their offsets."""
+        sizes = [_GROUP_SIZES[(row + 2) % len(_GROUP_SIZES)] for row in range(self.rows)]
+        return self.ids(_ITEMS, sum(sizes)), _offsets(sizes)
+
+    def seed(self) -> Tensor:
+        return self.ids(1 << 62, 1)
+
+
+def _offsets(sizes: list[int]) -> Tensor:
+    return torch.tensor([0, *sizes]).cumsum(0)
+
+
+def _attention(draw: Inputs) -> list[Case]:
+    def case(sizes: list[int], **options: Any) -> Case:
+        qkv = {name: draw.floats(sum(sizes), _FACTORS, _HEADS, draw.width) for name in "qkv"}
+        fixed = {"offsets": _offsets(sizes), **options}
+        return Case(attention.factor_attention, attention.reference, qkv, fixed=fixed)
+
+    key_bias = draw.floats(sum(_GROUP_SIZES))
+    key_bias[::5] = -torch.inf
+    return [
+        case(_GROUP_SIZES),
+        case(_GROUP_SIZES, key_bias=key_bias, dropout=0.25, seed=draw.seed()),
+        case([_LONG_GROUP, 2]),
+    ]
+
+
+def _pool(draw: Inputs) -> list[Case]:
+    sizes = [*_GROUP_SIZES, _LONG_GROUP]
+    x, query = draw.floats(sum(sizes), _FACTORS, draw.width), draw.floats(_FACTORS, draw.width)
+    parameters = {"attention": {"query": query / 4}, "mean": {}, "max": {}}
+    return [
+        Case(
+            pool.group_pool,
+            pool.reference,
+            {"x": x},
+            parameters[mode],
+            {"offsets": _offsets(sizes), "mode": mode},
+        )
+        for mode in parameters
+    ]
+
+
+def _discriminator(draw: Inputs) -> list[Case]:
+    rows, drawn = sum(_GROUP_SIZES), {}
+
+    def op(**arguments: Any) -> Tensor:
+        loss, drawn["negatives"] = discriminator.discriminator_loss(
+            **arguments, return_negatives=True
+        )
+        return loss
+
+    def reference(users: Tensor, seed: Tensor, **arguments: Any) -> Tensor:
+        """On the kernel's own draws, once they are known to be allowed."""
+        negatives = drawn["negatives"].cpu()
+        for members, rows in zip(users.split(_GROUP_SIZES), negatives, strict=True):
+            if len(members) and ((rows < 0).any() or torch.isin(users[rows], members).any()):
+                raise ValueError("a negative is missing, or is a member of its group")
+        return discriminator.reference(**arguments, negatives=negatives)
+
+    activations = {
+        "members": draw.floats(rows, _FACTORS, draw.width),
+        "groups": draw.floats(len(_GROUP_SIZES), _FACTORS, draw.width, scale=draw.width**-0.5),
+    }
+    parameters = {"weight": draw.matrix(_FACTORS, draw.width, draw.width)}
+    fixed = {"offsets": _offsets(_GROUP_SIZES), "users": draw.ids(200, rows), "seed": draw.seed()}
+    return [Case(op, reference, activations, parameters, fixed)]
+
+
+def _history(draw: Inputs) -> list[Case]:
+    items, offsets = draw.lists()
+    table = {"table": draw.floats(_ITEMS, draw.width)}
+    fixed = {"items": items, "offsets": offsets, "rows": draw.ids(draw.rows + 1, draw.rows) - 1}
+    hiding = {"sources": draw.ids(3, len(items)), "hidden": draw.ids(4, draw.rows) - 1}
+    training = {**fixed, **hiding, "dropout": 0.25, "seed": draw.seed()}
+    return [
+        Case(history.history_bag, history.reference, activations=table, fixed=fixed),
+        Case(history.history_bag, history.reference, {}, parameters=table, fixed=training),
+    ]
+
+
+def _mlp(draw: Inputs) -> list[Case]:
+    mlps, out = 2 * _FACTORS, 2 * draw.width
+    parameters = {
+        "w1": draw.matrix(mlps, draw.width, draw.hidden),
+        "b1": draw.floats(mlps, draw.hidden),
+        "w2": draw.matrix(mlps, draw.hidden, out),
+        "b2": draw.floats(mlps, out),
+    }
+    x = draw.floats(draw.rows, _FACTORS, draw.width)
+    return [Case(mlp.factor_mlp, mlp.reference, {"x": x}, parameters)]
+
+
+def _catalog_loss(draw: Inputs) -> list[Case]:
+    targets, offsets = draw.lists()
+    weight = draw.floats(_ITEMS, draw.width, scale=draw.width**-0.5)
+    return [
+        Case(
+            catalog_loss.catalog_cross_entropy,
+            catalog_loss.reference,
+            {"x": draw.floats(draw.rows, draw.width)},
+            {"weight": weight, "bias": draw.floats(_ITEMS)},
+            {"targets": targets, "offsets": offsets, "rows": torch.arange(draw.rows).flip(0)},
+        )
+    ]
+
+
+def _topk(draw: Inputs) -> list[Case]:
+    """On small whole numbers, so that every dtype finds the same scores and the same ties."""
+    exclude, offsets = draw.lists()
+    x, weight = (draw.floats(count, draw.width).round() for count in (draw.rows, _ITEMS))
+    parameters = {"weight": weight, "bias": draw.floats(_ITEMS).round()}
+    fixed = {"k": 10, "exclude": exclude, "offsets": offsets}
+    return [
+        Case(topk.catalog_topk, topk.reference, {"x": x}, parameters, fixed | options)
+        for options in ({}, {"boosts": draw.floats(len(exclude), scale=8).round()})
+    ]
+
+
+def _dense(draw: Inputs) -> list[Case]:
+    """As the encoder and as a predictor."""
+
+    def case(vectors: list[str], **options: Any) -> Case:
+        parameters = {name: draw.floats(draw.width) for name in ("bias", *vectors)}
+        parameters["weight"] = draw.matrix(draw.width, draw.width)
+        fixed = {"residual": True, "dropout": 0.25, "seed": draw.seed(), **options}
+        x = draw.floats(draw.rows, draw.width)
+        return Case(dense.dense_block, dense.reference, {"x": x}, parameters, fixed)
+
+    return [case(["shift"], drop_input=True), case(["norm_weight", "norm_bias"])]
+
+
+CASES: dict[str, Callable[[Inputs], list[Case]]] = {
+    "factor_attention": _attention,
+    "group_pool": _pool,
+    "discriminator_loss": _discriminator,
+    "history_bag": _history,
+    "factor_mlp": _mlp,
+    "catalog_cross_entropy": _catalog_loss,
+    "catalog_topk": _topk,
+    "dense_block": _dense,
+}
