@@ -14,9 +14,9 @@ import pandas as pd
 
 from daga_fast import Recommender
 from daga_fast.data import DataOptions, Index, generate, load
-from daga_fast.models.phases import Job
 from daga_fast.models.daga.model import DagaModel
 from daga_fast.models.daga.settings import DagaSettings
+from daga_fast.models.phases import Job
 from daga_fast.training.step import Step
 
 from . import machine
