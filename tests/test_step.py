@@ -54,6 +54,12 @@ def test_unaligned_batches_compile_no_kernel_in_the_capture(stand_in):
     assert losses == pytest.approx(catalogue_steps("cpu", batches, static=False), rel=1e-5)
 
 
+def test_replays_of_growing_batches_give_the_cpus_losses(gpu):
+    batches = [torch.randint(40, (length,)) for length in [5] * 4 + [17] * 4]
+    on_cpu = catalogue_steps("cpu", batches, static=False)
+    assert catalogue_steps(gpu, batches, static=True) == pytest.approx(on_cpu, rel=1e-4)
+
+
 def test_a_step_on_the_slow_path_is_not_captured(stand_in):
     with pytest.warns(ops.SlowPathWarning):
         losses = catalogue_steps("cuda", [torch.arange(9)] * 4, static=True, dtype=torch.float64)

@@ -1,5 +1,7 @@
 """Every model as `cuda`, through `Recommender`: on the real GPU, or else on the stand-in."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -9,6 +11,7 @@ from daga_fast.errors import InputError
 from daga_fast.models import MODELS, setting_names
 from daga_fast.training import step, trainer
 
+from ..conftest import GPU
 from ..support import RATED, town
 
 # For whichever models have these settings. Four steps are two eager ones and two replays.
@@ -47,6 +50,15 @@ def losses(model):
     return [epoch["loss"] for epoch in model.history]
 
 
+def assert_same_run(first, second):
+    """A real GPU adds some gradients in any order, and Adam magnifies the difference."""
+    if GPU == "cuda":
+        assert losses(first) == pytest.approx(losses(second), rel=0.01)
+        return
+    assert losses(first) == losses(second)
+    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_trains_saves_loads_and_serves(gpu, name, tmp_path):
     trained = fit(name, gpu, tiny(name), out=tmp_path)
@@ -69,20 +81,20 @@ def test_a_model_takes_in_new_items(gpu):
 
 
 @pytest.mark.parametrize("name", ["daga"])
-def test_replayed_steps_equal_eager_ones(stand_in, name, monkeypatch):
-    replayed = fit(name, "cuda", tiny(name))
-    assert (replays := stand_in.replays) >= 2 * len(replayed.history)
+def test_replayed_steps_equal_eager_ones(gpu, name, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "graph", capture := mock.Mock(wraps=torch.cuda.graph))
+    replayed = fit(name, gpu, tiny(name))
+    assert capture.call_count == len({epoch["phase"] for epoch in replayed.history})
+    capture.reset_mock()
     monkeypatch.setattr(step, "_WARM_UP", 1000)
-    eager = fit(name, "cuda", tiny(name))
-    assert stand_in.replays == replays
-    assert losses(replayed) == losses(eager)
-    torch.testing.assert_close(*(m.model.state_dict() for m in (replayed, eager)), atol=0, rtol=0)
+    assert_same_run(replayed, fit(name, gpu, tiny(name)))
+    assert capture.call_count == 0
 
 
 @pytest.mark.parametrize("name", ["daga", "ca-mcgrs"])
-def test_a_resumed_run_equals_an_unbroken_one(stand_in, name, monkeypatch, tmp_path):
+def test_a_resumed_run_equals_an_unbroken_one(gpu, name, monkeypatch, tmp_path):
     settings = tiny(name, epochs=2, pretrain_epochs=0)
-    unbroken = fit(name, "cuda", settings)
+    unbroken = fit(name, gpu, settings)
 
     def interrupt_the_second_epoch(self, batch, original=step.Step.__call__):
         if any(tmp_path.glob("checkpoint*")):
@@ -93,16 +105,16 @@ def test_a_resumed_run_equals_an_unbroken_one(stand_in, name, monkeypatch, tmp_p
     with monkeypatch.context() as patch:
         patch.setattr(step.Step, "__call__", interrupt_the_second_epoch)
         with pytest.raises(InterruptedError):
-            fit(name, "cuda", settings, out=tmp_path)
-    resumed = fit(name, "cuda", settings, out=tmp_path, resume=True)
-    assert losses(resumed) == losses(unbroken)
-    torch.testing.assert_close(*(m.model.state_dict() for m in (resumed, unbroken)), atol=0, rtol=0)
+            fit(name, gpu, settings, out=tmp_path)
+    resumed = fit(name, gpu, settings, out=tmp_path, resume=True)
+    assert_same_run(resumed, unbroken)
 
 
 @pytest.mark.parametrize(
     ("name", "sampled_items"), [("daga", 0), ("daga", 16), ("daga-paper", 0), ("ca-mcgrs", 0)]
 )
 def test_each_phase_has_the_cpus_losses(stand_in, name, sampled_items):
+    """The stand-in draws the CPU's random numbers, which a real GPU does not."""
     settings = tiny(name, precision="float32", dropout=0.0, sampled_items=sampled_items)
     on_gpu, on_cpu = (fit(name, device, settings) for device in ("cuda", "cpu"))
     assert losses(on_gpu) == pytest.approx(losses(on_cpu), rel=1e-4)

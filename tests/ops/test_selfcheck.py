@@ -5,6 +5,7 @@ import os
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from daga_fast import ops
 from daga_fast.cli import check as command
@@ -12,7 +13,7 @@ from daga_fast.cli import main
 from daga_fast.ops import pool, selfcheck
 from daga_fast.ops.selfcheck import record
 from daga_fast.optim import selfcheck as adam_check
-from daga_fast.runtime import CpuBackend, Fault, GpuBackend
+from daga_fast.runtime import CpuBackend, Fault, GpuBackend, backend_of
 
 from ..backends import use_new_gpu
 from ..gpu.standin import CUDA
@@ -124,6 +125,21 @@ def test_the_check_leaves_the_random_numbers_and_the_callers_modes_alone(first_u
         ops.group_pool(x, offsets, mode="mean")
     assert torch.get_rng_state().equal(state)
     assert record.read(record.path_for(CUDA)) == dict.fromkeys(selfcheck.CHECKS)
+
+
+def test_tracing_as_the_first_use_checks_real_tensors(first_use):
+    plant(first_use.patch, GpuBackend, *PLANTED["forward"])
+    with FakeTensorMode():  # as in torch.export
+        assert "an error of 0.01" in backend_of(CUDA).declines("group_pool", torch.float32)
+
+
+def test_torchs_default_dtype_fails_no_kernel():
+    torch.set_default_dtype(torch.float64)
+    try:
+        findings = selfcheck.check_device(torch.device("cpu"))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert {finding.status for finding in findings} == {"passed"}
 
 
 def test_nothing_is_checked_inside_a_capture(first_use):
