@@ -1,5 +1,6 @@
 """Joins checked tables into one `Dataset`: this is where ids become numbers."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from .splits.keys import loose_bookings
 
 MAX_IDS = 20_000_000  # of each kind
 NO_SPLIT = -1
+_FEW = 3
 
 Codes = dict[str, np.ndarray]  # by table
 
@@ -130,13 +132,33 @@ def _number(kind: str, tables: Mapping[str, Records], known: Ids | None) -> tupl
     having = {name: records for name, records in tables.items() if kind in records.ids}
     ids = Ids.of_columns(records.ids[kind] for records in having.values())
     if known is None:
-        check_joins(kind, having.values())
+        check_joins(kind, [r for name, r in having.items() if not _apart_by_chance(kind, name, having)])
     else:
         found, ids = ids, known.copy()
         ids.extend(Texts.of(found.names))
     if len(ids) > MAX_IDS:
         raise InputError(f"there are {len(ids):,} {kind}s; the limit is {MAX_IDS:,}")
     return ids, {name: ids.codes(records.ids[kind]) for name, records in having.items()}
+
+
+def _apart_by_chance(kind: str, name: str, tables: Mapping[str, Records]) -> bool:
+    """A few solo visits may all be to items where no group went. That is no mismatch of ids, if
+    they are of the same form as the others' and none differs only by its case or leading zeros."""
+    if kind != "item" or not name.startswith("user"):
+        return False
+    own = tables[name].ids[kind].values
+    groups = [t.ids[kind].values for other, t in tables.items() if other.startswith("group")]
+    if len(own) > _FEW or not groups:
+        return False
+    others = set().union(*groups)
+    loose = {item.casefold().lstrip("0") for item in others}
+    return loose.isdisjoint(item.casefold().lstrip("0") for item in own) and not (
+        {*map(_form, own)}.isdisjoint(map(_form, others))
+    )
+
+
+def _form(name: str) -> str:
+    return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", name))
 
 
 def check_joins(kind: str, tables: Iterable[Records]) -> None:

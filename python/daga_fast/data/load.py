@@ -117,7 +117,7 @@ def _own_layout(source: Source, options: DataOptions, known: Dataset | None) -> 
         tables = users_as_groups(tables, known)
     elif "members" not in filled:
         if filled & {"user_items", "user_ratings"} and "group_items" in filled:
-            raise InputError("users' and groups' rows need a members table to join them")
+            raise InputError("the users' tables and group_items need a members table to join them")
         if "group_items" in filled:
             tables["members"] = groups_as_users(tables["group_items"])
         elif "user_ratings" in filled:
