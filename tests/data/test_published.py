@@ -1,4 +1,5 @@
 import functools
+import gzip
 import hashlib
 import threading
 import zipfile
@@ -7,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from daga_fast import InputError, Recommender
-from daga_fast.data import Index, download, load
+from daga_fast.data import DataOptions, Index, download, load
 
 SAMPLED = {
     "groupMember.txt": "0 1,2\r\n1 2,3\r\n",
@@ -33,6 +34,7 @@ ITM = {
     "7,1,3,3,,2,DB,Fall,PRE\n7,2,4,3,3,2,DB,Fall,PRE\n8,3,5,4,4,4,DA,Fall,PRE\n",
     "items.csv": "Item,Title,URL\n1,Shop,\n2,News,\n3,Wine\x01,\n",
 }
+DEPAUL = "userid,itemid,rating,Time,Location,Companion\n1,a,2,NA,NA,NA\n1,a,4,Weekend,Home,Alone\n"
 
 
 def folder_of(files, folder):
@@ -70,6 +72,21 @@ def test_itm_rec_offers_a_class_its_own_projects(tmp_path):
     assert model.recommend([7, 8], context={"class": "DA"})["item"].tolist() == ["3"]
 
 
+def test_gowalla_is_a_timed_log_whose_last_fifth_is_the_test(tmp_path):
+    rows = [
+        f"{user}\t2010-10-{day}T10:{10 * user + 10}:00Z\t40.7\t-74.0\t{day}\n"
+        for day in range(10, 30)
+        for user in (0, 1, 2)
+    ]
+    (tmp_path / "gowalla_events.csv.gz").write_bytes(gzip.compress("".join(rows).encode()))
+    (tmp_path / "gowalla_users.nyc.csv").write_text("uid\tfid\n0\t1\n")
+    data = load(tmp_path)
+    assert data.group_items["split"].value_counts().sort_index().tolist() == [14, 2, 4]
+    assert set(data.users.names[data.user_items["owner"]]) == {"2"}
+    assert set(data.item_columns["latitude"]) == {"40.7"}
+    assert (load(tmp_path, DataOptions(held_out=[0.1, 0.1])).group_items["split"] == 2).sum() == 2
+
+
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """A local server in place of the real host, with both kinds of download."""
@@ -80,6 +97,10 @@ def served(tmp_path, monkeypatch):
     for name, files in (("mafengwo", SAMPLED), ("itm-rec", ["ITM-Rec.zip"])):
         sums = {file: hashlib.sha256((root / file).read_bytes()).hexdigest() for file in files}
         monkeypatch.setitem(download.KNOWN, name, download.Known("", "its authors", sums))
+    with zipfile.ZipFile(root / "films.zip", "w") as archive:
+        archive.writestr("any/ratings.txt", DEPAUL)
+    sums = {"ratings.txt": hashlib.sha256(DEPAUL.encode()).hexdigest()}
+    monkeypatch.setitem(download.KNOWN, "depaul-movie", download.Known("", "", sums, "films.zip"))
     handler = functools.partial(SimpleHTTPRequestHandler, directory=root)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -110,3 +131,9 @@ def test_offline_it_says_which_files_to_put_where(served, tmp_path):
         InputError, match=rf"Put groupMember\.txt, .* into {tmp_path}/cache/mafengwo"
     ):
         load("mafengwo")
+
+
+def test_depaul_movie_comes_out_of_its_archive(served):
+    data = load("depaul-movie")
+    assert data.contexts == {"Time": ["Weekend"], "Location": ["Home"], "Companion": ["Alone"]}
+    assert data.group_ratings["context0"].tolist() == [-1, 0]

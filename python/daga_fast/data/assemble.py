@@ -132,7 +132,9 @@ def _number(kind: str, tables: Mapping[str, Records], known: Ids | None) -> tupl
     having = {name: records for name, records in tables.items() if kind in records.ids}
     ids = Ids.of_columns(records.ids[kind] for records in having.values())
     if known is None:
-        check_joins(kind, [r for name, r in having.items() if not _apart_by_chance(kind, name, having)])
+        check_joins(
+            kind, [r for name, r in having.items() if not _apart_by_chance(kind, name, having)]
+        )
     else:
         found, ids = ids, known.copy()
         ids.extend(Texts.of(found.names))

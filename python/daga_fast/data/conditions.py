@@ -162,13 +162,12 @@ class Matcher:
             return []
         holders = self._column(condition.column).holders
         missing = [value for value in condition.values if value and _token(value) not in holders]
-        for value in missing:
-            word = label(value)
+        for value in missing[:5]:  # the search is slow
+            word = label(value).strip("'\"")
             if readings(value) or not 4 <= len(word) <= 100 or re.search(r"\d", word):
                 continue
             alike = [k for k in holders if isinstance(k, str) and abs(len(k) - len(word)) <= 1]
-            close = difflib.get_close_matches(word, alike, n=1, cutoff=0.75)
-            if close or (close := [w for w in [word.strip("'\"")] if w in holders]):
+            if close := difflib.get_close_matches(word, alike, n=1, cutoff=0.75):
                 raise InputError(
                     f"nothing in {self.table.name} has the {condition.column} {value!r}; "
                     f"did you mean {close[0]!r}?"

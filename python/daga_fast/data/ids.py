@@ -30,9 +30,9 @@ class Lookup(dict[str, int]):
 
     def get(self, name: str, default: Any = None) -> Any:
         code = dict.get(self, name)
-        if code is None:
-            code = dict.get(self, key := id_key(name), self._by_key.get(key, default))
-        return code
+        if code is None and isinstance(name, str):
+            code = dict.get(self, key := id_key(name), self._by_key.get(key))
+        return default if code is None else code
 
     def __contains__(self, name: Any) -> bool:
         return dict.__contains__(self, name) or self.get(name) is not None

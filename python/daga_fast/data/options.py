@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 from ..errors import InputError
 from ..settings import Seed, Share, changed
-from .io import key
 
 COLUMNS = (
     *("group", "user", "item", "time", "booking", "split", "rating", "members", "friend"),
@@ -47,8 +46,5 @@ class DataOptions:
     def __post_init__(self) -> None:
         if unknown := set(self.columns) - set(COLUMNS):
             raise InputError(f"{unknown.pop()!r} is none of the columns {', '.join(COLUMNS)}")
-        named = [*(self.criteria or []), *(self.contexts or [])]
-        if len({*map(key, named)}) < len(named):
-            raise InputError(f"a column stands twice among the criteria and contexts {named}")
         if len(self.shares) != 2 or sum(self.shares) >= 1:
             raise InputError("held_out is the validation and test shares, together below 1")

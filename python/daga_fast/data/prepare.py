@@ -19,9 +19,9 @@ from .bookings import booking_ids
 from .conditions import Matcher, Where, conditions
 from .contexts import given
 from .ids import Ids, id_key, id_list, sample
-from .io import Table, TableSource, key, read_table
+from .io import Table, TableSource, Texts, key, read_table
 from .io.folders import write_folder
-from .io.times import Times, duration, event_times
+from .io.times import DAY, Times, duration, event_times
 from .io.values import label, listed, number, spelling
 from .options import DataOptions
 from .records import context_columns
@@ -75,12 +75,12 @@ def prepare(
     if window is not None and times is not None:
         rows["visit"] = in_windows(rows["item"].to_numpy(), times.seconds, _span(window, times))
     elif window is None and "booking" in table:
-        bookings = booking_ids(table)
-        rows["booking"], same = bookings.array(), bookings.respelled(id_key)
-        booked = rows.groupby([same.codes, "item"]).ngroup()
-        rows["visit"] = np.where(rows["booking"] == "", -1 - rows["line"], booked)
+        bookings = reading.bookings(rows)
+        rows["booking"] = bookings.array()
+        party = np.where(rows["booking"] == "", -1 - rows["line"], bookings.respelled(id_key).codes)
+        rows["visit"] = rows.groupby([party, "item"]).ngroup()
     elif window is None and times is not None and (separator or has_lists):
-        rows["visit"] = rows["line"]
+        rows["visit"] = rows.groupby(["line", "item"]).ngroup()
     else:
         raise InputError(f"{table.name} needs a booking column, or a time column and --window")
     repeats = rows.duplicated(["visit", "user"])
@@ -127,7 +127,7 @@ class _Log:
             table.as_named().require(name)
         self.table, self.options, self.total = table, options, len(table)
         self.dropped: dict[str, int] = {}
-        self.notes = list(table.notes)
+        self.notes = table.notes
         self.times: Times | None = None
 
     def _keep(self, wanted: np.ndarray, cause: str) -> None:
@@ -197,6 +197,22 @@ class _Log:
             rows[f"context{i}"] = cells.respelled(given).array()
         return rows, users, items
 
+    def bookings(self, rows: pd.DataFrame) -> Texts:
+        """With "" for a placeholder. Whatever its text, an id is one if it stands on many days for
+        many more people than a usual booking has."""
+        ids = booking_ids(self.table)
+        if self.times is not None and self.times.dates:
+            uses = (
+                rows.assign(day=rows["time"] // DAY).groupby(ids.codes)[["day", "user"]].nunique()
+            )
+            crowded = (uses["day"] >= 5) & (uses["user"] >= 5 * uses["user"].quantile(0.5, "lower"))
+            shared = {ids.values[code] for code in uses.index[crowded]}
+            ids = ids.respelled(lambda name: "" if name in shared else name)
+        spelled = self.table.text("booking")
+        if placeholders := {*spelled.array()[ids.array() == ""]} - {""}:
+            self.notes.append(f"the booking ids {sample(sorted(placeholders), 9)} join nobody")
+        return ids
+
     def places(self, items: Ids) -> dict[str, np.ndarray]:
         """Each item's median coordinates: its fixes differ a little, and a few are far off."""
         if not (degrees := self.table.coordinates()):
@@ -212,10 +228,10 @@ def _span(window: object, times: Times) -> float:
     if math.isnan(span):
         if math.isnan(span := duration(window)):
             raise InputError(f"the window {window!r} is no duration, such as 30min or 2h")
-        unix = ((times.seconds >= 1e8) & (times.seconds <= 1e10)).all()
-        if not times.dates and not unix:
+        if not times.dates and (likely := times.likely_format()) != "unix":
             raise InputError(
                 "the times are plain numbers, so give the window as one, in their unit"
+                + (f", or give --time-format {likely}" if likely else "")
             )
     elif times.dates and span and isinstance(window, str):
         raise InputError(f"the window {window!r} needs a unit, as in {window}min")

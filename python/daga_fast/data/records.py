@@ -84,25 +84,31 @@ def read_records(
     return records
 
 
-def people(cell: object) -> list:
-    """The users of a cell in a `members` column."""
+def people(cell: object, known: Container[str] = ()) -> list:
+    """The users of a cell in a `members` column: a list, or ids between commas or semicolons. Bars
+    part them only if that gives `known` users, as ids such as auth0|17 hold one."""
     if (entries := listed(cell)) is not None:
         return entries
     if not isinstance(cell, str):
         return [cell] if spelling(cell) else []
     cell = cell.strip()
+    if "," not in cell and cell not in known:
+        if ";" in cell:
+            return list(filter(None, map(str.strip, cell.split(";"))))
+        if "|" in cell and any(part.strip() in known for part in cell.split("|")):
+            return cell.split("|")
     enclosed = cell[:1] + cell[-1:] in ("[]", "{}", "()") and "," in cell
     return split_ids(cell[1:-1] if enclosed else cell)
 
 
 def context_columns(table: Table, names: list[str]) -> dict[str, Texts]:
     table = table.as_named()
-    return {name: table.text(name) for name in names if name in table}
+    return {name: table.text(name) for name in names if key(name) in map(key, table.header)}
 
 
 def criterion_columns(table: Table, names: list[str]) -> dict[str, np.ndarray]:
     table = table.as_named()
-    return {name: _scores(table, name) for name in names if name in table}
+    return {name: _scores(table, name) for name in names if key(name) in map(key, table.header)}
 
 
 def _scores(table: Table, column: str) -> np.ndarray:
@@ -173,6 +179,10 @@ def check_options(tables: Mapping[str, Records], options: DataOptions) -> None:
         **dict.fromkeys(options.criteria or [], "criterion"),
         **dict.fromkeys(options.contexts or [], "context"),
     }
+    if len({*map(key, named)}) < len(options.criteria or []) + len(options.contexts or []):
+        raise InputError(
+            f"a column stands twice among the criteria and contexts {sample(named, 12)}"
+        )
     events = [records for kind, records in tables.items() if kind != "eligible"]
     for name, role in named.items():
         if not any(name in records.criteria or name in records.contexts for records in events):

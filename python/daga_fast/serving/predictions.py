@@ -1,5 +1,6 @@
 """A rating model's predictions for given rows."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..data import Index
 from ..data.assemble import rating_fields
 from ..data.contexts import given
 from ..data.ids import sample
-from ..data.io import TableSource, read_table
+from ..data.io import Table, TableSource, key, read_table
 from ..data.records import Records, context_columns, criterion_columns
 from ..data.rows import Rows, fields
 from ..errors import InputError
@@ -34,7 +35,7 @@ def predict(
     if "group" in table:
         shown["group"] = names = table.ids("group", optional=True).tolist()
     if "members" in table:
-        rosters = member_lists(table)
+        rosters = member_lists(table, index.user_ids.lookup)
         shown["members"] = [",".join(map(_quoted, roster)) for roster in rosters]
     elif "user" in table and "group" not in table:
         shown["user"] = table.ids("user").tolist()
@@ -49,6 +50,7 @@ def predict(
     records = Records(table.name, {"item": table.ids("item")})
     records.criteria = criterion_columns(table, data.criteria)
     records.contexts = context_columns(table, list(data.contexts))
+    _check_spelling(table, [*data.criteria, *data.contexts])
     numbers = pd.DataFrame(rating_fields(records, data.criteria, data.contexts), range(len(table)))
     items = index.item_ids.codes(records.ids["item"]).astype(np.int64)
     rows = Rows(found.groups, group, items, *fields(data, numbers))
@@ -72,6 +74,14 @@ def predict(
     if unused := table.unused():
         result.attrs["unused_columns"] = unused
     return result
+
+
+def _check_spelling(table: Table, names: list[str]) -> None:
+    """An absent criterion or context counts as not given, so a slip in its name must not pass."""
+    absent = [key(name) for name in names if key(name) not in map(key, table.header)]
+    for column in table.unused():
+        if close := difflib.get_close_matches(key(column), absent, n=1, cutoff=0.8):
+            raise InputError(f"{table.name} has a column {column!r}; did you mean {close[0]!r}?")
 
 
 def _quoted(name: str) -> str:

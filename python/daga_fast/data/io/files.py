@@ -1,6 +1,7 @@
 """One file as a table, by the library that its ending calls for."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def _read_json(text: str, name: str) -> Table:
     """One object on each line, or one array of them."""
     whole = text.lstrip().startswith("[")
     rows, lines = [], []
-    for number, line in enumerate([text] if whole else text.split("\n"), 1):
+    for number, line in enumerate([text] if whole else re.split(r"\r\n?|\n", text), 1):
         try:
             if line := line.strip("\ufeff \t\r\n"):
                 rows.append(json.loads(line, object_pairs_hook=_row))
@@ -73,6 +74,8 @@ def _read_json(text: str, name: str) -> Table:
         except (ValueError, RecursionError) as error:
             place = "" if whole else f", line {number}"
             raise InputError(f"{name}{place}: this is not a row in JSON ({error})") from error
+    if not rows:
+        raise InputError(f"{name} is empty")
     table = of_rows(rows[0] if whole else rows, name)
     if not whole:
         table.place = lambda row: f"line {lines[row]}"
@@ -90,11 +93,9 @@ def _read_workbook(path: Path, wanted: Wanted, table: str) -> Table:
     import python_calamine
 
     try:
-        book = python_calamine.CalamineWorkbook.from_path(path)
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-        }
+        can_merge = format_of(path) != ".ods"
+        with python_calamine.CalamineWorkbook.from_path(path) as book:
+            sheets = {name: _sheet_rows(book, name, can_merge) for name in book.sheet_names}
     except python_calamine.CalamineError as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     headers: dict[str, int] = {}
@@ -113,7 +114,7 @@ def _read_workbook(path: Path, wanted: Wanted, table: str) -> Table:
     (name,) = chosen
     top = headers[name]
     header, *rows = sheets[name][top:]
-    columns = [[_sheet_cell(row[i]) for row in rows] for i in range(len(header))]
+    columns = [[row[i] for row in rows] for i in range(len(header))]
     others = [other for other in sheets if other != name and sheets[other]]
     return Table(
         str(path),
@@ -124,6 +125,20 @@ def _read_workbook(path: Path, wanted: Wanted, table: str) -> Table:
     )
 
 
+def _sheet_rows(book: Any, name: str, can_merge: bool) -> list[list]:
+    """A cell that is merged down over several rows stands in each of them."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=can_merge)
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    rows = [list(map(_sheet_cell, row)) for row in rows]
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if can_merge else ():
+        for row in rows[top + 1 : bottom + 1]:
+            if column < len(row):
+                row[column] = rows[top][column]
+    return rows
+
+
 def _sheet_cell(cell: Any) -> Any:
-    """A spreadsheet keeps 15 digits. A longer number is given as it shows one, so no id passes."""
-    return f"{cell:.14E}" if isinstance(cell, float | int) and abs(cell) >= 1e15 else cell
+    """An error as its text. So too a number past a spreadsheet's 15 digits, which is no id."""
+    if isinstance(cell, float | int) and abs(cell) >= 1e15:
+        return f"{cell:.14E}"
+    return getattr(cell, "value", cell)

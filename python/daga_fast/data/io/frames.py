@@ -12,6 +12,13 @@ from .table import Cells, Table, is_text
 from .values import is_list, key, plain
 
 SHORT = 32  # rows, below which Arrow's calls cost more than they save
+_SIMPLE = (
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_timestamp,
+    pa.types.is_date32,
+    is_text,
+)
 
 
 def in_memory(source: Any, name: str) -> Table:
@@ -27,7 +34,8 @@ def in_memory(source: Any, name: str) -> Table:
         raise InputError(
             f"{name} is of type {type(source).__name__}; give a file, a DataFrame or a list of rows"
         )
-    return of_arrow(pa.table(source), name)
+    # polars' own conversion gives the types that every release of Arrow takes.
+    return of_arrow(source.to_arrow() if hasattr(source, "get_columns") else pa.table(source), name)
 
 
 def is_arrow(source: object) -> bool:
@@ -62,10 +70,7 @@ def _of_columns(source: Mapping[Any, Any], name: str) -> Table:
 def _of_pandas(frame: pd.DataFrame, name: str) -> Table:
     """A named index is a column too."""
     header = list(map(str, frame.columns.tolist()))
-    columns = frame.to_numpy(object).T.tolist() if len(frame) < SHORT else []
-    # That one call is the quickest, but it forgets how many digits a float column holds.
-    if not columns or any(type(cell) is float for cells in columns for cell in cells):
-        columns = [_pandas_cells(cells) for _, cells in frame.items()]
+    columns = [_pandas_cells(cells) for _, cells in frame.items()]
     for level, column in enumerate(frame.index.names):
         if column is not None and key(str(column)) not in map(key, header):
             header.append(str(column))
@@ -99,5 +104,4 @@ def _arrow_cells(cells: pa.ChunkedArray) -> Cells:
         return cells.cast(pa.large_string())
     if pa.types.is_float16(kind):
         return list(np.asarray(cells))
-    simple = pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp, is_text
-    return cells if any(test(kind) for test in simple) else cells.to_pylist()
+    return cells if any(test(kind) for test in _SIMPLE) else cells.to_pylist()

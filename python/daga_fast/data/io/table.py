@@ -35,11 +35,11 @@ _USUAL_NAMES = {
 
 def spellings(column: str, renames: Mapping[str, str]) -> list[str]:
     """The names that one of our columns may have, the preferred first."""
-    taken = [key(theirs) for ours, theirs in renames.items() if ours != column]
     if column in renames:
-        return [key(renames[column]), *([] if column in taken else [column])]
-    usual = [name for name in _USUAL_NAMES.get(column, ()) if name not in taken]
-    return usual if column in _USUAL_NAMES and column in taken else [key(column), *usual]
+        return [key(renames[column]), column]
+    taken = set(map(key, renames.values()))
+    own = [] if column == "time" and column in taken else [key(column)]  # a context may be Time
+    return [*own, *(name for name in _USUAL_NAMES.get(column, ()) if name not in taken)]
 
 
 def row_number(row: int) -> str:
@@ -55,12 +55,18 @@ class Table:
     renames: Mapping[str, str] = field(default_factory=dict)  # the source's names for our columns
     rows: np.ndarray | None = None  # each one's number in the source, once they differ
     notes: list[str] = field(default_factory=list)
-    _used: set[int] = field(default_factory=set)
+    _used: set[int] = field(default_factory=set)  # shared with the tables made from this one
+    _positions: dict[str, int | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
     def position(self, column: str) -> int | None:
+        if column not in self._positions:
+            self._positions[column] = self._find(column)
+        return self._positions[column]
+
+    def _find(self, column: str) -> int | None:
         keys = list(map(key, self.header))
         for wanted in spellings(column, self.renames):
             if keys.count(wanted) > 1:

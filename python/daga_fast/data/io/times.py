@@ -13,17 +13,26 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from ...errors import InputError
-from .table import Cells, Table, cast, is_text, plain_numbers
+from .table import Cells, Table, cast, is_text, plain_numbers, texts
 from .texts import Texts
 from .values import readings
 
 DAY = 86400.0
+_EARLIEST = datetime.datetime(1900, 1, 3, tzinfo=datetime.UTC).timestamp()
+_LATEST = datetime.datetime(2099, 1, 1, tzinfo=datetime.UTC).timestamp()
 _SPELLINGS = 6  # formats that one column may mix, as dates with and without a time do
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)?", re.IGNORECASE)
-_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d(?!.\d\d(:\d\d)?[.,])")  # 10.30 is not 10 hours and 0.3 s
 _DURATION = re.compile(
     r"(?=.)-?(\d+(\.\d+)? ?[a-zA-Z]+ ?)*(\d+:\d\d:\d\d(\.\d+)?)?|P(\d+[WD])*(T(\d+[HMS])+)?"
 )
+# Time formats for dates that are written as numbers: the seconds in a unit, 1970-01-01 in that
+# unit, and the range in which such a date lies today.
+_COUNTS = {
+    "unix": (1.0, 0, (1e8, 1e10)),
+    "unix-ms": (1e-3, 0, (1e11, 1e13)),
+    "spreadsheet": (DAY, 25569, (32874, 54789)),
+}
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -31,6 +40,14 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 class Times:
     seconds: np.ndarray
     dates: bool  # false for plain numbers, which are taken as they are
+
+    def likely_format(self) -> str | None:
+        """The time format under which these plain numbers would be dates of our time."""
+        low, high = self.seconds.min(), self.seconds.max()
+        fits = (
+            name for name, (_, _, (first, last)) in _COUNTS.items() if first <= low <= high <= last
+        )
+        return None if self.dates else next(fits, None)
 
     def placeholders(self) -> np.ndarray:
         """The dates that databases and spreadsheets write for "none", as 9999-12-31."""
@@ -54,11 +71,11 @@ def iso_seconds(text: str) -> float:
     return (stamp if stamp.tzinfo else stamp.replace(tzinfo=datetime.UTC)).timestamp()
 
 
-_EARLIEST = datetime.datetime(1900, 1, 3, tzinfo=datetime.UTC).timestamp()
-_LATEST = datetime.datetime(2099, 1, 1, tzinfo=datetime.UTC).timestamp()
-
-
 def read_times(table: Table, column: str, time_format: str | None) -> Times:
+    if time_format in _COUNTS and all(map(readings, texts(table[column][:1]).values)):
+        unit, epoch, _ = _COUNTS[time_format]
+        return Times(np.round((table.numbers(column) - epoch) * unit, 3), dates=True)
+    time_format = None if time_format in _COUNTS else time_format
     if (typed := _typed(table[column], time_format)) is not None:
         table.check(~np.isfinite(typed.seconds), column, "is empty")
         return typed
@@ -100,7 +117,15 @@ def event_times(table: Table, time_format: str | None, contexts: list[str]) -> T
     if contexts and "time" not in table.renames:
         claimed = {f"context {name}": name for name in contexts}
         table = replace(table, renames={**table.renames, **claimed})
-    return read_times(table, "time", time_format) if len(table) and "time" in table else None
+    if not len(table) or "time" not in table:
+        return None
+    times = read_times(table, "time", time_format)
+    if (likely := times.likely_format()) not in (None, "unix"):  # those are seconds as they are
+        table.notes.append(
+            f"{table.name}: the times were taken as plain numbers; if they are dates, give "
+            f"--time-format {likely}"
+        )
+    return times
 
 
 def _typed(cells: Cells, time_format: str | None) -> Times | None:

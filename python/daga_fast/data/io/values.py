@@ -19,8 +19,9 @@ from ...errors import InputError
 
 NOT_GIVEN = frozenset(("", "na", "n/a", "#n/a", "nan", "<na>", "null", "\\n"))  # as labels
 
-_EDGES = re.compile(r"^[\s\ufeff\u200b\u200e\u200f\u2060]+|[\s\ufeff\u200b\u200e\u200f\u2060]+$")
+_INVISIBLE = re.compile(r"[\0\ufeff\u200b\u200e\u200f\u2060]")
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.00?")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,. ])[0-9]{3}(\1[0-9]{3})*")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ROUNDED = re.compile(r"-?\d([.,]\d+)?[eE]\+\d\d")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|##+)")
@@ -110,12 +111,19 @@ def _lost_digits(value: object) -> bool:
 
 
 def id_key(name: str) -> str:
-    """What two spellings of one id share: 516 and 516.0, Unicode forms, and a UUID's case."""
-    if not name.isascii():
-        name = unicodedata.normalize("NFC", _EDGES.sub("", name))
-    name = name.strip()
-    if "." in name and (whole := _WHOLE.fullmatch(name)):
-        return whole[1]
+    """What two spellings of one id share: 1516, 1516.0 and 1,516; Unicode forms; a UUID's case."""
+    if name.isascii():
+        if name.isalnum():
+            return name
+        name = name.strip().strip("\0")
+    else:
+        name = _INVISIBLE.sub("", name).replace("\u00a0", " ").replace("\u202f", " ").strip()
+        name = unicodedata.normalize("NFKC" if name.isdecimal() else "NFC", name)
+    if name[-1:].isdigit():
+        if whole := _WHOLE.fullmatch(name):
+            return whole[1]
+        if grouped := _GROUPED.fullmatch(name):
+            return name.replace(grouped[1], "")
     return name.lower() if len(name) == 36 and _UUID.fullmatch(name) else name
 
 
@@ -173,7 +181,7 @@ def parts(cell: str) -> list[str]:
 
 def readings(cell: str) -> dict[str, Decimal]:
     """The number that a text spells, under each decimal mark that it can be read with."""
-    cell = cell.replace("\u2212", "-")
+    cell = unicodedata.normalize("NFKC", cell) if cell.isdecimal() else cell.replace("\u2212", "-")
     return {
         mark: Decimal(re.sub(rf"[^-+eE0-9{mark}]", "", cell).replace(",", "."))
         for mark, pattern in _NUMBERS.items()
