@@ -13,7 +13,7 @@ RATED = {"criteria": ["food", "price", "noise"], "contexts": ["occasion"]}
 def quick(name):
     if name.startswith("ca-mcgrs"):
         return {"epochs": 3}
-    if name in ("popular", "votes", "usual"):
+    if name in ("popular", "votes", "usual", "recent"):
         return {}
     if name == "counts":
         return {"evidence_steps": 60}

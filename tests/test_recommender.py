@@ -116,7 +116,7 @@ def test_evaluate_never_judges_events_that_the_model_trained_on():
     tables = town()
     model = Recommender("popular").fit(tables)
     other = model.evaluate({**tables, "group_items": tables["group_items"].query("group > 20")})
-    assert "not judged" in other["notes"][0]
+    assert any("not judged" in note for note in other["notes"])
     assert other["details"]["test"]["groups"] < 25
 
 

@@ -11,7 +11,10 @@ namespace daga {
 
 class Cooccurrence {
  public:
-  struct alignas(32) Sums : std::array<float, 8> {};
+  struct alignas(32) Sums {
+    float groups_like_own = 0, nearest_like_own = 0, focused_like_own = 0, regressed_own = 0;
+    float users_like_own = 0, users_like_members = 0, nearest_like_members = 0, padding = 0;
+  };
   struct Neighbour {
     Index owner;
     float weight, sharp;  // similarity and its sixth power, each as a share of all
@@ -30,17 +33,15 @@ class Cooccurrence {
   // The owners most like the profile, nearest first, until their lists hold `budget` items.
   const std::vector<Neighbour>& nearest(const Adjacency& owners_of, const Adjacency& items_of,
                                         const Index* skip, Index skips, Index budget) {
-    owners_.reset(items_of.count);
+    owners_.reset(items_of.count());
     for (const uint64_t key : profile) owners_of.expect(RankKey::item(key));
     for (const uint64_t key : profile) {
       const Index item = RankKey::item(key);
-      owners_of.add_to(owners_, item,
-                       RankKey::score(key) / std::sqrt(1.f + owners_of[item].size()));
+      owners_of.add_to(owners_, item, RankKey::score(key) / std::sqrt(1.f + owners_of.size(item)));
     }
-    for (Index i = 0; i < skips; ++i)
-      if (skip[i] >= 0) owners_.add(skip + i, 1, NAN);  // no score of NaN is positive
+    owners_.exclude(skip, skips);
     auto& best = owners_.best(smaller(kNeighbours, budget / 3), [&](Index owner, float shared) {
-      return shared / std::sqrt(float(larger(items_of[owner].size(), 1)));
+      return shared / std::sqrt(float(larger(items_of.size(owner), 1)));
     });
     std::sort(best.begin(), best.end(), std::greater<>());
     found_.clear();
@@ -51,45 +52,45 @@ class Cooccurrence {
       found_.push_back({RankKey::item(key), weight, square * square * square});
       total += weight, sharp_total += found_.back().sharp;
       items_of.expect(RankKey::item(key));
-      budget -= items_of[RankKey::item(key)].size();
+      budget -= items_of.size(RankKey::item(key));
     }
     for (Neighbour& n : found_) n.weight /= total, n.sharp /= sharp_total;
     return found_;
   }
 
-  void spread(const Adjacency& lists, Index owner, const Sums& amounts) {
-    const Range list = lists[owner];
-    reached.add(lists.ids + list.begin, list.size(), amounts[0] + amounts[2] + amounts[3]);
-    const Index* ids = lists.ids;
+  // Adds `amounts` to each of a neighbour's items.
+  void spread(List list, float weight, const Sums& amounts) {
+    reached.add(list.ids, list.size, weight);
     Sums* sums = sums_.data();
     typedef float Half __attribute__((vector_size(16)));
     const Half* halves = reinterpret_cast<const Half*>(&amounts);
     const Half low = halves[0], high = halves[1];
-    for (Index e = list.begin; e < list.end; ++e) {
-      Half* to = reinterpret_cast<Half*>(sums + ids[e]);
+    for (Index e = 0; e < list.size; ++e) {
+      Half* to = reinterpret_cast<Half*>(sums + list.ids[e]);
       to[0] += low, to[1] += high;
     }
   }
 
-  // Sets sum `slot` to the ridge regression of the profile on the last neighbours found, which
+  // Sets `regressed_own` to the ridge regression of the profile on the last neighbours found, which
   // must have been spread. This is EASE's score, from those neighbours alone: unlike a plain sum,
   // it does not count twice what two neighbours have in common.
-  void regress(const Adjacency& lists, int slot) {
+  void regress(const Adjacency& lists) {
     for (const uint64_t key : profile) wanted_[RankKey::item(key)] = 1;
     const float penalty = 1 + profile.size();
     std::array<float, kNeighbours> weights{};
     for (int sweep = 0; sweep < kSweeps; ++sweep)
       for (size_t n = 0; n < found_.size(); ++n) {
-        const Range list = lists[found_[n].owner];
+        const List list = lists[found_[n].owner];
         float missing = -penalty * weights[n];
-        for (Index e = list.begin; e < list.end; ++e) missing += wanted_[lists.ids[e]];
-        const float step = (sweep ? 1 : 0.25f) * missing / (list.size() + penalty);
+        for (Index e = 0; e < list.size; ++e) missing += wanted_[list.ids[e]];
+        const float step = (sweep ? 1 : 0.25f) * missing / (list.size + penalty);
         weights[n] += step;
-        for (Index e = list.begin; e < list.end; ++e) wanted_[lists.ids[e]] -= step;
+        for (Index e = 0; e < list.size; ++e) wanted_[list.ids[e]] -= step;
       }
     for (const uint64_t key : profile) wanted_[RankKey::item(key)] -= 1;
     reached.each([&](Index item) {
-      sums_[item][slot] = std::max(0.02f - wanted_[item], 0.f);  // the offset keeps a slight "no"
+      sums_[item].regressed_own =
+          std::max(0.02f - wanted_[item], 0.f);  // the offset keeps a slight "no"
       wanted_[item] = 0;
     });
     for (const uint64_t key : profile) wanted_[RankKey::item(key)] = 0;

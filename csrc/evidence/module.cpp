@@ -1,21 +1,23 @@
+// The bindings of the counts, which check every id and size before the graph sees it.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <complex>
-#include <mutex>
-#include <optional>
+#include <map>
 
 #include "cpu/backend.h"
 #include "evidence/counts.h"
+#include "evidence/situation.h"
 
 namespace py = pybind11;
+using namespace py::literals;
 
 namespace daga {
 
 template <class T>
-using Array = py::array_t<T, py::array::c_style>;
-using PyLists = std::tuple<Array<Index>, Array<Index>, std::optional<Array<std::complex<float>>>>;
+using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+template <class T>
+using Optional = std::optional<Array<T>>;
 
 void require(bool holds, const char* message) {
   if (!holds) throw std::invalid_argument(message);
@@ -27,129 +29,278 @@ void require_ids(const Array<Index>& ids, Index lowest, Index limit) {
           "an id is out of range");
 }
 
-Index count_of(const PyLists& lists) { return std::get<1>(lists).size() - 1; }
-
-Adjacency checked(const PyLists& lists, Index count, Index limit, bool valued, Index lowest = 0) {
-  const auto& [ids, offsets, values] = lists;
-  const Index* at = offsets.data();
-  require(count >= 0 && offsets.size() == count + 1 && at[0] == 0 && at[count] == ids.size() &&
-              std::is_sorted(at, at + count + 1),
+void require_offsets(const Array<Index>& offsets, Index entries) {
+  const Index *at = offsets.data(), size = offsets.size();
+  require(size && at[0] == 0 && at[size - 1] == entries && std::is_sorted(at, at + size),
           "bad offsets");
-  require(!valued || (values && values->size() == ids.size()), "bad values");
-  require_ids(ids, lowest, limit);
-  return {ids.data(), at, valued ? reinterpret_cast<const Visits*>(values->data()) : nullptr,
-          count};
 }
 
-// Close to log2(1 + gain * count) / 4: a float's bits are a piecewise linear logarithm.
-void compress(const Counts& from, float* to) {
+// Returns the number of contexts.
+Index require_contexts(const Optional<Index>& contexts, Index rows) {
+  if (!contexts) return 0;
+  require(contexts->ndim() == 2 && contexts->shape(0) == rows, "contexts must be [rows, contexts]");
+  require_ids(*contexts, -1, INT32_MAX);
+  return contexts->shape(1);
+}
+
+Place place_of(const Array<double>& degrees, Index row) {
+  const double latitude = degrees.at(row, 0), longitude = degrees.at(row, 1);
+  require(!std::isinf(latitude) && !std::isinf(longitude), "a coordinate is infinite");
+  return Place::at(latitude, longitude);
+}
+
+void add_members(Graph& graph, const Array<Index>& groups, const Array<Index>& users) {
+  require(groups.size() == users.size(), "groups and users must pair up");
+  require_ids(groups, 0, graph.group_count());
+  require_ids(users, 0, graph.user_count());
+  for (Index i = 0; i < groups.size(); ++i)
+    graph.members.add(groups.data()[i], users.data()[i], {1, 0});
+  graph.settle();
+}
+
+void place_items(Graph& graph, const Array<Index>& items, const Array<double>& degrees) {
+  require(graph.timeline.has_value(), "places need times");
+  require_ids(items, 0, graph.item_count());
+  for (Index i = 0; i < items.size(); ++i)
+    graph.timeline->places[items.data()[i]] = place_of(degrees, i);
+}
+
+// Who made the visits.
+enum Party { kUser, kGroup, kGroupAndHistories, kHistoryAlone };
+
+void add_visits(Graph& graph, Party party, const Array<Index>& owners, const Array<Index>& items,
+                float count, const Optional<float>& recent, const Optional<double>& seconds,
+                const Optional<Index>& contexts) {
+  const Index size = items.size(), context_count = require_contexts(contexts, size);
+  const bool by_group = party == kGroup || party == kGroupAndHistories;
+  require(owners.size() == size && (!recent || recent->size() == size) &&
+              (!seconds || seconds->size() == size),
+          "every column must have a value for each visit");
+  require(!seconds || (count == 1 && std::none_of(seconds->data(), seconds->data() + size,
+                                                  [](double time) { return std::isinf(time); })),
+          "a timed visit counts once, at a finite time");
+  require_ids(owners, 0, by_group ? graph.group_count() : graph.user_count());
+  require_ids(items, 0, graph.item_count());
+  for (Index i = 0; i < size; ++i) {
+    const Visit visit{items.data()[i],
+                      {count, recent ? count * recent->data()[i] : 0},
+                      seconds ? seconds->data()[i] : NAN,
+                      contexts ? contexts->data() + i * context_count : nullptr,
+                      context_count};
+    const Index owner = owners.data()[i];
+    if (by_group)
+      graph.add_group_visit(owner, visit, party == kGroupAndHistories);
+    else if (party == kUser)
+      graph.add_solo_visit(owner, visit);
+    else
+      graph.add_to_history(owner, visit.item, visit.visits);
+  }
+  graph.settle();
+}
+
+// (ids, offsets, values), where `write(row, ids, values)` fills `size(row)` entries.
+template <class Value, class Size, class Write>
+py::tuple packed(const Array<Index>& rows, Size size, Write write) {
+  Array<Index> offsets(rows.size() + 1);
+  Index* at = offsets.mutable_data();
+  at[0] = 0;
+  for (Index r = 0; r < rows.size(); ++r) at[r + 1] = at[r] + size(rows.data()[r]);
+  Array<Index> ids(at[rows.size()]);
+  Array<Value> values(ids.size());
+  for (Index r = 0; r < rows.size(); ++r)
+    write(rows.data()[r], ids.mutable_data() + at[r], values.mutable_data() + at[r]);
+  return py::make_tuple(ids, offsets, values);
+}
+
+py::tuple lists(const Graph& graph, const std::string& name, const Array<Index>& rows) {
+  static const std::map<std::string, Adjacency Graph::*> kByName{
+      {"members", &Graph::members},
+      {"visits", &Graph::visits},
+      {"histories", &Graph::histories},
+      {"item_users", &Graph::item_users},
+      {"item_groups", &Graph::item_groups}};
+  const Adjacency& all = graph.*kByName.at(name);
+  require_ids(rows, INT64_MIN, all.count());
+  return packed<float>(
+      rows, [&](Index row) { return all.whole(row).size; },
+      [&](Index row, Index* ids, float* counts) {
+        const List list = all.whole(row);
+        for (Index e = 0; e < list.size; ++e)
+          ids[e] = list.ids[e], counts[e] = list.values[e].count;
+      });
+}
+
+py::tuple events(const Graph& graph, bool of_groups, const Array<Index>& rows) {
+  require(graph.timeline.has_value(), "there are no times");
+  const auto& all = of_groups ? graph.timeline->of_group : graph.timeline->of_user;
+  require_ids(rows, INT64_MIN, all.size());
+  return packed<double>(
+      rows, [&](Index row) { return row < 0 ? 0 : all[row].size(); },
+      [&](Index row, Index* items, double* seconds) {
+        if (row < 0) return;
+        for (const Event event : all[row]) *items++ = event.item, *seconds++ = event.time;
+      });
+}
+
+Array<float> popularity(const Graph& graph) {
+  Array<float> table({graph.item_count(), Index(sizeof(Popularity) / sizeof(float))});
+  if (table.size()) memcpy(table.mutable_data(), graph.popularity.data(), table.nbytes());
+  return table;
+}
+
+// One thread's counters, and what they found for its requests.
+struct Worker {
+  Candidates found;
+  PlainCounter plain;
+  SituationCounter situation;
+  std::vector<Id> items;
+  Scratch counts;
+  Index room = 0;
+
+  // Close to log2(1 + gain * count) / 4: a float's bits are a piecewise linear logarithm.
+  static void compress(const float* __restrict from, float* __restrict to, Index width) {
 #define DAGA_GAIN(name, gain) gain,
-  static constexpr float kGains[] = {DAGA_COUNTS(DAGA_GAIN)};
-  for (int i = 0; i < kCounts; ++i)
-    to[i] = (bit_cast<int32_t>(1 + kGains[i] * from[i]) - bit_cast<int32_t>(1.f)) * 0x1p-25f;
-}
-
-class Evidence {
- public:
-  Evidence(std::array<PyLists, 7> lists, Array<float> popularity)
-      : lists_(std::move(lists)), popularity_(std::move(popularity)) {
-    const Index groups = count_of(lists_[0]), users = count_of(lists_[2]),
-                items = count_of(lists_[5]);
-    require(popularity_.size() == 4 * items, "bad popularity");
-    graph_ = {checked(lists_[0], groups, users, false), checked(lists_[1], groups, items, true),
-              checked(lists_[2], users, items, true),   checked(lists_[3], users, items, true),
-              checked(lists_[4], users, groups, false), checked(lists_[5], items, users, false),
-              checked(lists_[6], items, groups, false), popularity_.data()};
+    static constexpr float kGains[] = {DAGA_COUNTS(DAGA_GAIN) DAGA_SITUATION_COUNTS(DAGA_GAIN)};
+#pragma omp simd
+    for (Index i = 0; i < width; ++i)
+      to[i] = (bit_cast<int32_t>(1 + kGains[i] * from[i]) - bit_cast<int32_t>(1.f)) * 0x1p-25f;
   }
 
-  // Returns (items, offsets, counts). `allocate(n)` gives the float32 [n, kCounts] for the counts.
-  py::tuple count(const PyLists& members, const Array<Index>& groups, const Array<Index>& rows,
-                  const std::optional<PyLists>& histories, Index extra, bool raw, int threads,
-                  const py::function& allocate) {
-    const Index queries = groups.size();
-    const Adjacency asked = checked(members, queries, graph_.histories.count, false, INT64_MIN);
-    const Adjacency lists =
-        histories ? checked(*histories, count_of(*histories), graph_.item_users.count, true)
-                  : graph_.histories;
-    require(rows.size() == asked.offsets[queries] && extra >= 0, "bad query");
-    require_ids(rows, -1, lists.count);
-    require_ids(groups, -1, graph_.members.count);
-
-    struct Found {
-      const Counter* counter;
-      Index first, size;
-    };
-    std::vector<Found> found(queries);
-    std::vector<std::unique_ptr<Counter>> busy;
-    const Call call{0, threads, 0, nullptr, nullptr};
-    const Index *row = rows.data(), *group = groups.data(), work = queries << 14;
-    {
-      py::gil_scoped_release release;
-      run_tasks(call, queries, work, [&] {
-        return [&, counter = borrow(busy)](Index q) {
-          const Range own = asked[q];
-          const Index first = counter->items.size();
-          counter->count(graph_,
-                         {asked.ids + own.begin, row + own.begin, own.size(), group[q], &lists},
-                         extra);
-          found[q] = {counter, first, Index(counter->items.size()) - first};
-        };
-      });
+  void count(const Graph& graph, const Request& request, Index related, Index width, bool raw) {
+    found.reset(graph.item_count(), width);
+    plain.gather(graph, request, related, found);
+    if (width > kPlainCounts) situation.gather(graph, request, found);
+    plain.complete(graph, request, found);
+    if (width > kPlainCounts) situation.complete(graph, request, found);
+    const Index first = items.size(), needed = (first + found.size()) * width;
+    if (needed > room) {
+      Scratch larger_room(room = 2 * needed);
+      std::copy_n(counts.data(), first * width, larger_room.data());
+      counts = std::move(larger_room);
     }
-    Array<Index> offsets(queries + 1);
-    Index* at = offsets.mutable_data();
-    at[0] = 0;
-    for (Index q = 0; q < queries; ++q) at[q + 1] = at[q] + found[q].size;
-    Array<Index> items(at[queries]);
-    auto counts = allocate(at[queries]).cast<Array<float>>();
-    require(counts.size() == at[queries] * kCounts, "bad allocation");
-    Index* item = items.mutable_data();
-    float* out = counts.mutable_data();
-    {
-      py::gil_scoped_release release;
-      launch(call, queries, 1, work, [&](Index q, Index) {
-        const auto [counter, first, size] = found[q];
-        std::copy_n(counter->items.data() + first, size, item + at[q]);
-        for (Index c = 0; c < size; ++c) {
-          float* to = out + (at[q] + c) * kCounts;
-          if (raw)
-            std::copy_n(counter->counts[first + c].data(), kCounts, to);
-          else
-            compress(counter->counts[first + c], to);
-        }
-      });
+    for (Index c = 0; c < found.size(); ++c) {
+      items.push_back(found.item(c));
+      float* to = counts.data() + (first + c) * width;
+      raw ? void(std::copy_n(found.row(c), width, to)) : compress(found.row(c), to, width);
     }
-    // After an exception the counters may hold stale sums, and are dropped instead.
-    const std::lock_guard lock(mutex_);
-    for (auto& counter : busy) idle_.push_back(std::move(counter));
-    return py::make_tuple(items, offsets, counts);
   }
-
- private:
-  // Counters are kept between calls, since setting one up costs a pass over the catalogue.
-  Counter* borrow(std::vector<std::unique_ptr<Counter>>& busy) {
-    const std::lock_guard lock(mutex_);
-    if (idle_.empty()) idle_.push_back(std::make_unique<Counter>());
-    Counter* counter = busy.emplace_back(std::move(idle_.back())).get();
-    idle_.pop_back();
-    counter->items.clear();
-    counter->counts.clear();
-    return counter;
-  }
-
-  std::array<PyLists, 7> lists_;  // in the order of Graph's fields
-  Array<float> popularity_;
-  Graph graph_;
-  static inline std::mutex mutex_;
-  static inline std::vector<std::unique_ptr<Counter>> idle_;
 };
+
+// Workers are kept between calls, since setting one up costs a pass over the catalogue. The GIL
+// guards them, so a fork never finds them half changed.
+std::vector<std::unique_ptr<Worker>> idle_workers;
+
+py::tuple count(const Graph& graph, const Array<Index>& members, const Array<Index>& offsets,
+                const Array<Index>& groups, const Array<Index>& newcomer_items,
+                const Array<Index>& newcomer_offsets, const Array<float>& newcomer_counts,
+                const Optional<double>& seconds, bool calendar, const Optional<double>& near,
+                const Optional<Index>& contexts, Index related, bool situated, bool raw,
+                int threads, const py::function& allocate) {
+  const Index size = groups.size(), width = situated ? Index(kAllCounts) : kPlainCounts;
+  require(offsets.size() == size + 1 && (!seconds || seconds->size() == size) && related >= 0 &&
+              newcomer_counts.size() == newcomer_items.size() && threads > 0,
+          "every column must have a value for each request");
+  require_offsets(offsets, members.size());
+  require_offsets(newcomer_offsets, newcomer_items.size());
+  require_ids(members, 1 - newcomer_offsets.size(), graph.user_count());
+  require_ids(newcomer_items, 0, graph.item_count());
+  require_ids(groups, -1, graph.group_count());
+  const Index context_count = require_contexts(contexts, size);
+
+  Adjacency newcomers(kMaxHistory, Adjacency::kMostVisited);
+  newcomers.grow(newcomer_offsets.size() - 1);
+  for (Index n = 0; n < newcomers.count(); ++n)
+    for (Index e = newcomer_offsets.at(n); e < newcomer_offsets.at(n + 1); ++e)
+      newcomers.add(n, newcomer_items.at(e), {newcomer_counts.at(e), 0});
+  newcomers.settle();
+  const bool has_newest = graph.timeline && !graph.timeline->latest.empty();
+  const double newest = has_newest ? graph.timeline->latest.back().time : 0;
+  std::vector<Request> requests;
+  for (Index r = 0; r < size; ++r) {
+    const bool timed = seconds && std::isfinite(seconds->data()[r]);
+    const Index first = offsets.data()[r];
+    requests.push_back({members.data() + first, offsets.data()[r + 1] - first, groups.data()[r],
+                        &newcomers, timed ? seconds->data()[r] : newest, timed && calendar,
+                        near ? place_of(*near, r) : Place{},
+                        contexts ? contexts->data() + r * context_count : nullptr, context_count});
+  }
+
+  std::vector<std::unique_ptr<Worker>> workers;
+  while (Index(workers.size()) < smaller(threads, size)) {
+    if (idle_workers.empty()) idle_workers.push_back(std::make_unique<Worker>());
+    workers.push_back(std::move(idle_workers.back()));
+    workers.back()->items.clear();
+    idle_workers.pop_back();
+  }
+  struct Found {
+    const Worker* worker;
+    Index first, size;
+  };
+  std::vector<Found> found(size);
+  Call call{};
+  call.threads = threads;
+  {
+    py::gil_scoped_release release;
+    std::atomic<int> started{0};
+    run_tasks(call, size, size << 14, [&] {
+      return [&, worker = workers.empty() ? nullptr : workers[started++].get()](Index r) {
+        const Index first = worker->items.size();
+        worker->count(graph, requests[r], related, width, raw);
+        found[r] = {worker, first, Index(worker->items.size()) - first};
+      };
+    });
+  }
+  Array<Index> starts(size + 1);
+  Index* at = starts.mutable_data();
+  at[0] = 0;
+  for (Index r = 0; r < size; ++r) at[r + 1] = at[r] + found[r].size;
+  Array<Index> items(at[size]);
+  auto counts = allocate(at[size], width).cast<Array<float>>();
+  require(counts.size() == at[size] * width, "bad allocation");
+  Index* item = items.mutable_data();
+  float* out = counts.mutable_data();
+  {
+    py::gil_scoped_release release;
+    launch(call, size, 1, size << 12, [&](Index r, Index) {
+      const auto [worker, first, count] = found[r];
+      std::copy_n(worker->items.data() + first, count, item + at[r]);
+      std::copy_n(worker->counts.data() + first * width, count * width, out + at[r] * width);
+    });
+  }
+  // After an exception the workers may hold stale sums, and are dropped instead.
+  for (auto& worker : workers) idle_workers.push_back(std::move(worker));
+  return py::make_tuple(items, starts, counts);
+}
 
 }  // namespace daga
 
 PYBIND11_MODULE(MODULE_NAME, module) {
-  py::class_<daga::Evidence>(module, "Evidence")
-      .def(py::init<std::array<daga::PyLists, 7>, daga::Array<float>>())
-      .def("count", &daga::Evidence::count);
+  using namespace daga;
+  py::enum_<Party>(module, "Party")
+      .value("USER", kUser)
+      .value("GROUP", kGroup)
+      .value("GROUP_AND_HISTORIES", kGroupAndHistories)
+      .value("HISTORY_ALONE", kHistoryAlone);
+  py::class_<Graph>(module, "Graph")
+      .def(py::init([](bool timed) {
+             auto graph = std::make_unique<Graph>();
+             if (timed) graph->timeline.emplace();
+             return graph;
+           }),
+           py::kw_only(), "timed"_a)
+      .def("grow", &Graph::grow, py::kw_only(), "users"_a, "items"_a, "groups"_a)
+      .def("add_members", add_members, py::kw_only(), "groups"_a, "users"_a)
+      .def("place_items", place_items, py::kw_only(), "items"_a, "degrees"_a)
+      .def("add_visits", add_visits, py::kw_only(), "party"_a, "owners"_a, "items"_a, "count"_a,
+           "recent"_a, "seconds"_a, "contexts"_a)
+      .def("lists", lists, "name"_a, "rows"_a)
+      .def("events", events, py::kw_only(), "of_groups"_a, "rows"_a)
+      .def("popularity", popularity)
+      .def("count", count, py::kw_only(), "members"_a, "offsets"_a, "groups"_a, "newcomer_items"_a,
+           "newcomer_offsets"_a, "newcomer_counts"_a, "seconds"_a, "calendar"_a, "near"_a,
+           "contexts"_a, "related"_a, "situated"_a, "raw"_a, "threads"_a, "allocate"_a);
 #define DAGA_NAME(name, gain) #name,
-  module.attr("NAMES") = std::vector<std::string>{DAGA_COUNTS(DAGA_NAME)};
+  module.attr("PLAIN_COUNTS") = std::vector<std::string>{DAGA_COUNTS(DAGA_NAME)};
+  module.attr("SITUATION_COUNTS") = std::vector<std::string>{DAGA_SITUATION_COUNTS(DAGA_NAME)};
+  module.attr("MAX_HISTORY") = kMaxHistory;
 }

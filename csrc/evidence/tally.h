@@ -2,11 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "shared/select.h"
 
 namespace daga {
+
+using Id = int32_t;
 
 class Tally {
  public:
@@ -18,16 +21,22 @@ class Tally {
   }
 
   // Adds `amount`, which must be positive, to each of the ids.
-  void add(const Index* ids, Index n, float amount) {
+  void add(const Id* ids, Index n, float amount) {
     float* sums = sums_.data();
-    int32_t* next = touched_.data() + count_;
+    Id* next = touched_.data() + count_;
     for (Index i = 0; i < n; ++i) {
       const float before = sums[ids[i]];
-      *next = int32_t(ids[i]);
+      *next = ids[i];
       next += bit_cast<uint32_t>(before) == 0;
       sums[ids[i]] = before + amount;
     }
     count_ = next - touched_.data();
+  }
+
+  // Keeps these ids out of `best`, since no score of NaN is positive. Negative ones are skipped.
+  void exclude(const Index* ids, Index n) {
+    for (Index i = 0; i < n; ++i)
+      if (const Id id = ids[i]; ids[i] >= 0) add(&id, 1, NAN);
   }
 
   float operator[](Index id) const { return sums_[id]; }
@@ -54,7 +63,7 @@ class Tally {
 
  private:
   std::vector<float> sums_;
-  std::vector<int32_t> touched_;
+  std::vector<Id> touched_;
   std::vector<uint64_t> keys_;
   Index count_ = 0;
 };

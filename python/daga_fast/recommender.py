@@ -244,7 +244,9 @@ class Recommender:
             new_items_only=self._only_new(new_items_only),
         )
         with self.live.reading(query) as (model, index):
-            requests = rosters.read_requests(groups, self.options.columns, index.data)
+            requests = rosters.read_requests(
+                groups, self.options.columns, encoding=self.options.encoding
+            )
             stream = batch.Batch(model, index, requests, query, k=_count(k))
             return stream.frame() if output is None else stream.written_to(Path(output))
 
@@ -254,7 +256,9 @@ class Recommender:
         with self.live.reading(Query()) as (model, index):
             if not isinstance(model, Rater):
                 raise InputError(f"{self.name} ranks items; predict needs a rating model")
-            return predictions.predict(model, index, rows, self.options.columns)
+            return predictions.predict(
+                model, index, rows, self.options.columns, encoding=self.options.encoding
+            )
 
     def add(self, data: Source) -> Self:
         """Takes in new members, events and items, with no training."""

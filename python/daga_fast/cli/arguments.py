@@ -4,8 +4,7 @@ import argparse
 from typing import NoReturn
 
 from .. import __version__
-
-DATA = "weeplaces, camra2011, mafengwo, itm-rec, or a folder (docs/data.md)"
+from .reading import DATA, add_reading, add_tables, many, names
 
 
 class _Parser(argparse.ArgumentParser):
@@ -13,41 +12,20 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"daga-fast: error: {message} (see {self.prog} --help)\n")
 
 
-def pair(text: str) -> tuple[str, str]:
-    name, sign, value = text.partition("=")
-    if not sign:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name.strip(), value.strip()
-
-
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def numbers(text: str) -> list[int]:
     return [int(number) for number in names(text)]
 
 
-def _many(command: argparse.ArgumentParser, flag: str, metavar: str, about: str) -> None:
-    kind = pair if "=" in metavar else str
-    command.add_argument(flag, action="append", default=[], type=kind, metavar=metavar, help=about)
-
-
-def _reading(command: argparse.ArgumentParser) -> None:
-    _many(command, "--column", "OURS=YOURS", "your name for a column, as user=guest_id")
-    command.add_argument("--time-format", help="as %%d/%%m/%%Y, where the order is unclear")
-
-
 def _training(command: argparse.ArgumentParser) -> None:
-    command.add_argument("data", metavar="DATA", help=DATA)
+    command.add_argument("data", metavar="DATA", nargs="?", help=DATA)
+    add_tables(command)
     command.add_argument("--config", metavar="FILE.toml", help="model settings and data options")
-    _many(command, "--set", "NAME=VALUE", "one model setting or data option")
+    many(command, "--set", "NAME=VALUE", "one model setting or data option")
     command.add_argument("--criteria", type=names, metavar="A,B", help="columns of the ratings")
-    command.add_argument("--contexts", type=names, metavar="C,D", help="columns of the ratings")
     command.add_argument(
         "--new-items-only", action="store_true", help="items that no member has had"
     )
-    _reading(command)
+    add_reading(command)
 
 
 def _recommending(command: argparse.ArgumentParser) -> None:
@@ -57,22 +35,22 @@ def _recommending(command: argparse.ArgumentParser) -> None:
     )
     who.add_argument("--group", metavar="ID", help="a known group")
     who.add_argument("--groups", metavar="FILE", help="many groups; needs --output")
-    _many(command, "--member", "ID", "one more user id, taken as it is")
-    _many(command, "--newcomer", "ITEM,ITEM", "one more member, known only by these items")
+    many(command, "--member", "ID", "one more user id, taken as it is")
+    many(command, "--newcomer", "ITEM,ITEM", "one more member, known only by these items")
     command.add_argument(
         "--output", metavar="FILE", help="a .csv, .tsv or .parquet file for --groups"
     )
     command.add_argument("-k", type=int, default=10, help="how many items (10)")
-    _many(command, "--context", "NAME=VALUE", "as occasion=lunch")
+    many(command, "--context", "NAME=VALUE", "as occasion=lunch")
     command.add_argument(
         "--time", metavar="T", help="when they go; by default as of the newest event"
     )
     command.add_argument("--near", metavar="LAT,LON", help="where they are")
     command.add_argument("--strategy", help="group, average, least-misery, most-pleasure or fair")
-    _many(command, "--weight", "USER=W", "how much this member counts (1)")
+    many(command, "--weight", "USER=W", "how much this member counts (1)")
     command.add_argument("--allow", metavar="ITEM,ITEM", help="these items alone")
     command.add_argument("--exclude", metavar="ITEM,ITEM", default="", help="never these items")
-    _many(command, "--where", "CONDITION", "on the items table, as city=Paris or 'capacity>=6'")
+    many(command, "--where", "CONDITION", "on the items table, as city=Paris or 'capacity>=6'")
     command.add_argument(
         "--new-items-only", action="store_true", default=None, help="items that no member has had"
     )
@@ -102,10 +80,10 @@ def parser() -> argparse.ArgumentParser:
     prepare.add_argument("--out", required=True, metavar="DIR", help="a new data folder")
     prepare.add_argument("--window", help="group by item within this time, as 30min")
     prepare.add_argument("--friends", metavar="FILE", help="user, friend: group friends alone")
-    _many(prepare, "--where", "CONDITION", "keep the rows that meet it, as status!=cancelled")
+    many(prepare, "--where", "CONDITION", "keep the rows that meet it, as status!=cancelled")
     prepare.add_argument("--guest-separator", metavar="TEXT", help="splits a cell of several users")
-    _many(prepare, "--ignore-user", "ID", "a placeholder, as guest")
-    _reading(prepare)
+    many(prepare, "--ignore-user", "ID", "a placeholder, as guest")
+    add_reading(prepare)
 
     train = add("train", "train a model and print its metrics")
     _training(train)
@@ -117,6 +95,7 @@ def parser() -> argparse.ArgumentParser:
 
     evaluate = add("evaluate", "print a model's metrics on held-out events", model=True)
     evaluate.add_argument("data", metavar="DATA", nargs="?", help="by default the model's own")
+    add_tables(evaluate)
     evaluate.add_argument(
         "-k", type=numbers, default=[10, 20, 50], metavar="K,K", help="(10,20,50)"
     )
@@ -129,8 +108,9 @@ def parser() -> argparse.ArgumentParser:
 
     update = add("update", "add events or remove users, with no training", model=True, device=False)
     update.add_argument("--add", metavar="DATA", help="a folder of new events")
-    _many(update, "--remove-user", "ID", "delete this user's records")
-    _many(update, "--readmit-user", "ID", "let a removed user be added again")
+    add_tables(update)
+    many(update, "--remove-user", "ID", "delete this user's records")
+    many(update, "--readmit-user", "ID", "let a removed user be added again")
 
     compare = add("compare", "several models and seeds, as one table and plot")
     _training(compare)

@@ -10,7 +10,7 @@ from .. import comparison
 from ..errors import InputError
 from ..training import distributed
 from . import text
-from .shared import Result, configuration
+from .shared import Result, configuration, data_source
 
 
 def run(args: Namespace) -> Result:
@@ -27,7 +27,12 @@ def run(args: Namespace) -> Result:
         "new_items_only": settings.pop("new_items_only", False),
     }
     table = comparison.compare(
-        args.data, args.models, args.seeds, settings=settings, options=options, **common
+        data_source(args.data, args),
+        args.models,
+        args.seeds,
+        settings=settings,
+        options=options,
+        **common,
     )
     metrics = text.headline(
         [c for c in table.columns[1:] if c != "seconds" and not c.endswith(" sd")]

@@ -9,7 +9,7 @@ from .shared import Result
 
 
 def run(args: Namespace) -> Result:
-    tables = generate.interactions()
+    tables = generate.interactions(bookings=True)
     model = Recommender(device=args.device, progress=True, width=96, pretrain_epochs=15).fit(tables)
     members = tables["members"].query("group == 0")["user"].drop_duplicates().astype(str).tolist()
     items = model.recommend(members, 5)

@@ -6,11 +6,12 @@ from ..recommender import Recommender
 from ..runtime import find_device
 from ..training import distributed
 from . import text
-from .shared import Result
+from .shared import Result, data_source
 
 
 def run(args: Namespace) -> Result:
     device = distributed.join(find_device(args.device))
-    report = Recommender.load(args.folder, device).evaluate(args.data, args.k)
+    data = data_source(args.data, args) if args.data or args.table else None
+    report = Recommender.load(args.folder, device).evaluate(data, args.k)
     distributed.leave()
     return report, text.report(report)

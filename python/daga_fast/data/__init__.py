@@ -1,7 +1,8 @@
 """Reading, joining and splitting data, and the sparse views of it that the models use."""
 
 from .dataset import Dataset
-from .index import Groups, Index
+from .groups import Groups
+from .index import Index
 from .lists import Lists
 from .load import Source, load
 from .options import DataOptions

@@ -43,11 +43,27 @@ class Dataset:
     dates: bool = False  # whether times are dates, not plain numbers
     protocol: Protocol = field(default_factory=Protocol)
     notes: list[str] = field(default_factory=list)
+    exports: list[str] = field(default_factory=list)  # digests of added tables that have no keys
     removed: Removed = field(default_factory=Removed)
 
     @property
     def timed(self) -> bool:
         return "time" in self.group_items
+
+    @classmethod
+    def blank(cls, *, items: int) -> Self:
+        """So many items with no ids, and nothing else."""
+        tables: dict[str, Any] = dict.fromkeys(EVENT_TABLES, events())
+        return cls(Ids(), Ids([""] * items), Ids(), Lists.of([]), **tables)
+
+    @property
+    def time_span(self) -> tuple[float, float]:
+        """The times of the first and the last visit; NaN if none has one."""
+        tables = (self.user_items, self.group_items)
+        times = [table["time"].to_numpy() for table in tables if "time" in table]
+        first = np.fmin.reduce([np.fmin.reduce(t, initial=np.nan) for t in times], initial=np.nan)
+        last = np.fmax.reduce([np.fmax.reduce(t, initial=np.nan) for t in times], initial=np.nan)
+        return float(first), float(last)
 
     @cached_property
     def group_of_members(self) -> dict[bytes, int]:

@@ -91,6 +91,10 @@ def _folder(source: object) -> Path:
     raise InputError(f"{source} is neither a folder nor one of {', '.join(KNOWN)}")
 
 
+def is_published(source: str | Path) -> bool:
+    return _published_mark(_folder(source)) is not None
+
+
 def _published_mark(folder: Path) -> str | None:
     """The file that marks the folder as one in a published layout, if no table of ours speaks
     against that. ITM-Rec has `items` and `group_ratings` too."""

@@ -21,5 +21,8 @@ class Protocol:
     users_as_groups: bool = False  # there are no group events, so each user is a group of one
     # Whether a member's history takes in their groups' visits. `user_items` then has no copies.
     joined_histories: bool = True
+    replayed: bool = False  # each visit is judged as a request that knows what came before it
+    seconds_per_unit: float = 1.0  # of the times
+    calendar: bool = True  # whether times tell the hour and the day of the week
     default_strategy: str | None = None  # in place of the one that suits the data
     copies: str = "none"  # how many members' histories held a copy of each group visit

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .dataset import Dataset
-from .index import Groups, Index
+from .groups import Groups
+from .index import Index
 
 
 @dataclass(frozen=True)

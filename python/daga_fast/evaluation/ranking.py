@@ -1,5 +1,6 @@
-"""Ranks held-out visits: against the whole catalogue, or against their listed negatives."""
+"""Judges a model on held-out visits."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -7,25 +8,32 @@ import numpy as np
 import torch
 
 from .. import ops
-from ..data import Dataset, Index, Lists
+from ..data import Dataset, Index
+from ..data.additions import columns_of
+from ..data.cases import cases_of
 from ..data.protocol import TEST
-from ..errors import InputError
-from ..models import Model
-from ..models.baselines import Popular, Votes
-from ..models.scores import row_blocks
+from ..data.replay import Replay
+from ..models import Model, NoSettings
+from ..models.baselines import Popular, Recent, Votes
 from ..training import distributed
 from .metrics import Ranks, intervals, means, per_case
+from .ranks import from_all_scores, from_top_items
 
 KS = (10, 20, 50)
 SELECTION = "ndcg@20"  # what early stopping and model choice go by
 RELIABLE_GROUPS = 100
+MAX_REPLAYED = 10_000  # requests, drawn at random from more
 _SIZES = {"1": 1, "2": 2, "3": 3, "4-5": 5, "6-10": 10, "11+": np.inf}
 _BATCH = 1024
 
 
 class HeldOut:
-    """The cases of one split. Under full ranking a case is a group with its distinct held-out
-    items; under the sampled protocol it is one visit."""
+    """The cases of one split.
+
+    Under full ranking a case is a group with its distinct held-out items, judged from `index`.
+    Under the sampled protocol it is one visit. On a timed log it is one visit too, which knows all
+    that came before it or, with `day_old`, before its day.
+    """
 
     def __init__(
         self,
@@ -34,18 +42,20 @@ class HeldOut:
         index: Index,
         new_items_only: bool = False,
         limit: int | None = None,
+        *,
+        day_old: bool = False,
     ) -> None:
-        self.index, self.new_items_only = index, new_items_only
-        visits = data.group_items[data.group_items["split"] == split]
-        groups, items = visits["owner"].to_numpy(), visits["item"].to_numpy()
+        self.index, self.new_items_only, self.day_old = index, new_items_only, day_old
         self.negatives = data.protocol.negatives if split == TEST else None
-        case = np.arange(len(groups))
-        if self.negatives is None:
-            groups, case = np.unique(groups, return_inverse=True)
-        self.groups = index.groups(groups)
-        self.targets = Lists.of_pairs(case, items, (len(groups), index.items))
-        if limit and len(groups) > limit:
-            self._keep(np.sort(np.random.default_rng(0).choice(len(groups), limit, replace=False)))
+        self._data, self._split, known = data, split, data.up_to(split)
+        self._replay = Replay(known) if data.protocol.replayed else None
+        visits = columns_of(known.group_items[known.group_items["split"] == split])
+        each_visit = self.negatives is not None or self._replay is not None
+        self.groups, self.targets = cases_of(data, visits, each_visit=each_visit)
+        self.limit = limit or (MAX_REPLAYED if self._replay else None)
+        if self.limit and len(self) > self.limit:
+            rng = np.random.default_rng(0)
+            self._keep(np.sort(rng.choice(len(self), self.limit, replace=False)))
         if new_items_only:
             self.targets = self.targets.keep(~self.repeats)
             del self.repeats
@@ -58,83 +68,62 @@ class HeldOut:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def _batches(self) -> Iterator[tuple[Index, np.ndarray, np.ndarray]]:
+        """What some cases know, those cases, and the entries of their targets."""
+        states: Any = [(self.index, np.arange(len(self)))]
+        if self._replay and (times := self.groups.times) is not None:
+            states = self._replay.states(
+                self._replay.start_of_day(times) if self.day_old else times
+            )
+        entries = self.targets.with_values(np.arange(len(self.targets.items)))
+        for index, cases in states:
+            for start in range(0, len(cases), _BATCH):
+                some = cases[start : start + _BATCH]
+                yield index, some, np.asarray(entries.take(some).values)
+
     @cached_property
     def repeats(self) -> np.ndarray:
         """Whether each target already stands in a member's history or the group's visits."""
-        case, items = self.targets.owners(), self.targets.items
-        members = self.groups.members.take(case)
-        target = members.owners()
-        had = self.index.histories.find(members.items, items[target]) >= 0
-        own = self.index.visits.find(self.groups.ids[case], items) >= 0
-        return own | (np.bincount(target[had], minlength=len(items)) > 0)
+        found = np.zeros(len(self.targets.items), bool)
+        for index, cases, entries in self._batches():
+            targets, seen = self.targets.take(cases), index.seen(self.groups.take(cases))
+            found[entries] = seen.find(targets.owners(), targets.items) >= 0
+        return found
 
-    @torch.no_grad()
     def ranks(self, model: Model, depth: int) -> Ranks:
         """Exact for every target that can reach the first `depth` places."""
-        found = np.zeros((2, len(self.targets.items)), np.int64)
-        entries = self.targets.with_values(np.arange(len(self.targets.items)))
-        starts = range(0, len(self), _BATCH)[distributed.rank() :: distributed.size()]
-        for start in starts:
-            cases = np.arange(start, min(start + _BATCH, len(self)))
-            if self.negatives is None:
-                self._rank_fully(model, cases, entries, depth, 2 * depth, found)
-            else:
-                found[:, cases] = self._rank_sampled(model, cases, self.negatives)
+        return self.ranks_of([model], depth)[0]
+
+    @torch.no_grad()
+    def ranks_of(self, models: Sequence[Model], depth: int) -> list[Ranks]:
+        found = np.zeros((len(models), 2, len(self.targets.items)), np.int64)
+        for number, (index, cases, entries) in enumerate(self._batches()):
+            if number % distributed.size() != distributed.rank():
+                continue
+            groups, targets = self.groups.take(cases), self.targets.take(cases)
+            negatives, only_new = self.negatives and self.negatives.take(cases), self.new_items_only
+            for places, model in zip(found, models, strict=True):
+                if self._replay or negatives is not None:
+                    places[:, entries] = from_all_scores(
+                        model, index, groups, targets.items, negatives=negatives, only_new=only_new
+                    )
+                else:
+                    places[:, entries] = from_top_items(
+                        model, index, groups, targets, depth=depth, only_new=only_new
+                    )
         ops.check_errors()
-        above, tied = np.sum(distributed.gather(found), 0)
-        return Ranks(self.targets.owners(), above, tied, len(self))
-
-    def _rank_fully(
-        self, model: Model, cases: np.ndarray, entries: Lists, depth: int, k: int, found: np.ndarray
-    ) -> None:
-        groups, targets = self.groups.take(cases), entries.take(cases)
-        seen = self.index.seen(groups) if self.new_items_only else None
-        k = min(k, self.index.items)
-        scores, items = (
-            t.cpu().numpy() for t in model.scores(self.index, groups).top(k, excluded=seen)
-        )
-        listed = Lists(
-            np.where(items < 0, self.index.items, items).ravel(), np.arange(len(cases) + 1) * k
-        )
-        place = listed.find(targets.owners(), targets.items, sorted_lists=False)
-        # Runs of equal scores, in all the rankings laid end to end.
-        fresh = np.ones(scores.shape, bool)
-        fresh[:, 1:] = scores[:, 1:] != scores[:, :-1]
-        starts = np.append(np.flatnonzero(fresh), fresh.size)
-        run = np.searchsorted(starts, place, "right") - 1
-        found[0, targets.values] = np.where(place < 0, depth, starts[run] % k)
-        found[1, targets.values] = np.where(place < 0, 1, starts[run + 1] - starts[run])
-        if k < self.index.items:  # ties that run past the end of the list need a longer one
-            cut = cases[(scores[:, depth - 1] == scores[:, -1]) & (items[:, -1] >= 0)]
-            for block in row_blocks(len(cut), 32 * k):
-                self._rank_fully(model, cut[block], entries, depth, 8 * k, found)
-
-    def _rank_sampled(self, model: Model, cases: np.ndarray, negatives: Lists) -> np.ndarray:
-        """The model scores the whole catalogue and never sees the list."""
-        scores, found = model.scores(self.index, self.groups.take(cases)), []
-        for block in row_blocks(len(cases), self.index.items):
-            dense, rivals = scores.dense(block).cpu().numpy(), negatives.take(cases[block])
-            if np.isnan(dense).any():
-                raise InputError("a score is NaN")
-            if self.new_items_only:
-                seen = self.index.seen(self.groups.take(cases[block]))
-                dense[seen.owners(), seen.items] = -np.inf
-            row = rivals.owners()
-            own = dense[np.arange(len(dense)), self.targets.items[cases[block]]][row]
-            theirs = dense[row, rivals.items]
-            counts = (
-                np.bincount(row[mask], minlength=len(dense))
-                for mask in (theirs > own, theirs == own)
-            )
-            found.append(np.stack([next(counts), next(counts) + 1]))
-        return np.hstack(found)
+        every = np.sum(distributed.gather(found), 0)
+        return [Ranks(self.targets.owners(), above, tied, len(self)) for above, tied in every]
 
     def values(self, model: Model) -> np.ndarray:
         """Each case's SELECTION metric."""
+        return self.values_of([model])[0]
+
+    def values_of(self, models: Sequence[Model]) -> list[np.ndarray]:
         if not len(self):
-            return np.zeros(0)
+            return [np.zeros(0) for _ in models]
         depth = int(SELECTION.split("@")[1])
-        return per_case(self.ranks(model, depth), (depth,))[SELECTION]
+        return [per_case(ranks, (depth,))[SELECTION] for ranks in self.ranks_of(models, depth)]
 
     def report(
         self, model: Model, ks: tuple[int, ...] = KS
@@ -142,21 +131,19 @@ class HeldOut:
         """The metrics, and the details behind them."""
         if not len(self):
             return {}, {}
-        ranks = self.ranks(model, max(ks))
+        ranks, baselines = self._beside_baselines(model, ks)
         values = per_case(ranks, ks)
         band = np.searchsorted(list(_SIZES.values()), self.groups.members.sizes)
-        baselines = {"popular": Popular, "votes": Votes}
         groups = len(np.unique(self.groups.ids))
-        return means(values), {
-            "protocol": "full ranking" if self.negatives is None else "sampled",
+        protocol = "replay" if self._replay else "sampled" if self.negatives else "full ranking"
+        details = {
+            "protocol": protocol,
             "groups": groups,
+            "cases": len(self),
             "reliable": groups >= RELIABLE_GROUPS,
             "share_in_histories": float(self.repeats.mean()),
             "intervals": intervals(values, self.groups.ids),
-            "baselines": {
-                name: means(per_case(self.ranks(kind(self.index.data, None), max(ks)), ks))
-                for name, kind in baselines.items()
-            },
+            "baselines": baselines,
             "by_group_size": {
                 name: {"cases": int((band == i).sum()), **means(values, band == i)}
                 for i, name in enumerate(_SIZES)
@@ -165,3 +152,19 @@ class HeldOut:
             "repeat_items": means(per_case(ranks.only(self.repeats), ks)),
             "new_items": means(per_case(ranks.only(~self.repeats), ks)),
         }
+        if self._replay:
+            stale = HeldOut(
+                self._data, self._split, self.index, self.new_items_only, self.limit, day_old=True
+            )
+            ranks, baselines = stale._beside_baselines(model, ks)
+            details["day_old"] = {**means(per_case(ranks, ks)), "baselines": baselines}
+        return means(values), details
+
+    def _beside_baselines(
+        self, model: Model, ks: tuple[int, ...]
+    ) -> tuple[Ranks, dict[str, dict[str, float]]]:
+        kinds = {"popular": Popular, "votes": Votes, **({"recent": Recent} if self._replay else {})}
+        baselines = [kind(self._data, NoSettings()) for kind in kinds.values()]
+        ours, *theirs = self.ranks_of([model, *baselines], max(ks))
+        metrics = (means(per_case(ranks, ks)) for ranks in theirs)
+        return ours, dict(zip(kinds, metrics, strict=True))

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..data import DataOptions, Dataset, Index, Source, load
-from ..data.protocol import SPLITS, TEST, TRAIN, VALIDATION
+from ..data.dataset import EVENT_TABLES
+from ..data.protocol import ADDED, SPLITS, TEST, TRAIN, VALIDATION
 from ..models import Model, Rater
 from . import ratings
+from .newer import as_test, with_newer_visits
 from .ranking import KS, RELIABLE_GROUPS, HeldOut
 
 VALIDATION_GROUPS = 5000  # early stopping looks at this many at most
@@ -34,12 +36,23 @@ def report_on(
     new_items_only: bool,
     ks: tuple[int, ...],
 ) -> dict[str, Any]:
-    """The report on other data, which is read and split as the training data was."""
-    data = without_trained(load(source, options, trained), trained)
+    """The report on other data. Visits that are newer than the model are all judged, by replay.
+    Any other data is read and split as the training data was."""
+    data = with_newer_visits(source, trained, options)
+    is_newer = data is not None
+    if data is None:
+        data = without_trained(load(source, options, trained), trained)
+        clock = {name: getattr(trained.protocol, name) for name in ("seconds_per_unit", "calendar")}
+        replayed = trained.protocol.replayed and data.protocol.holdout == "time"
+        data = data.with_protocol(replayed=replayed, **clock)
     if len(data.items) != len(trained.items):
         model = copy.deepcopy(model)
         model.adapt(Index(data))
-    return report(model, data, new_items_only, ks)
+    result = report(model, data, new_items_only, ks)
+    if is_newer:
+        result["notes"] = [note for note in result["notes"] if "for validation" not in note]
+        result["notes"].append("the test is every group visit that is newer than the model")
+    return result
 
 
 def report(
@@ -76,6 +89,13 @@ def report(
                 "the metrics leave out rows that may be copies of held-out events; with those "
                 f"rows, test {shown} is {trusting[shown]:.3f}, not {result['test'][shown]:.3f}"
             )
+    if added := sum(int((getattr(data, name)["split"] == ADDED).sum()) for name in EVENT_TABLES):
+        result["notes"].append(
+            f"{added:,} events were added after training, and are no part of the test"
+        )
+        if not isinstance(model, Rater) and (later := as_test(data)) is not None:
+            metrics, details = HeldOut(later, TEST, index, new_items_only).report(model, ks)
+            result["details"]["added"] = {**metrics, **details}
     if test and not test["reliable"]:
         unit = "ratings" if isinstance(model, Rater) else "groups"
         result["notes"].append(
@@ -113,4 +133,4 @@ def without_trained(data: Dataset, trained: Dataset) -> Dataset:
     if not dropped:
         return data
     note = f"{dropped:,} held-out events are not judged, as the model was trained on them"
-    return replace(data, **changes, notes=[*data.notes, note])
+    return replace(data, **changes, notes=[note, *data.notes])

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from ..data import Dataset
 from ..errors import InputError
 from ..settings import changed
-from .baselines import Popular, Usual, Votes
+from .baselines import Popular, Recent, Usual, Votes
 from .blend import Blend, BlendSettings
-from .counts.ranker import Counts, CountsSettings
+from .counts.ranker import Counts
+from .counts.settings import CountsSettings
 from .daga.members import Average, LeastMisery, MostPleasure
 from .daga.model import DagaModel
 from .daga.settings import PAPER, DagaSettings
@@ -35,6 +36,7 @@ MODELS = {
     "popular": Preset(Popular, NoSettings()),
     "votes": Preset(Votes, NoSettings()),
     "usual": Preset(Usual, NoSettings()),
+    "recent": Preset(Recent, NoSettings()),
     "average": Preset(Average, DagaSettings()),
     "least-misery": Preset(LeastMisery, DagaSettings()),
     "most-pleasure": Preset(MostPleasure, DagaSettings()),

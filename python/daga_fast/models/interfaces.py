@@ -37,6 +37,7 @@ class Model(nn.Module, ABC):
     score_kind: ClassVar[Literal["logit", "chance", "plain"]] = "plain"
     # The strategy that `scores` computes, if the model knows individuals alone.
     own_strategy: ClassVar[str | None] = None
+    situations: frozenset[str] = frozenset()  # which of a request's "context" and "near" it uses
     batch_groups: ClassVar[int] = 1024  # scored at a time
 
     def __init__(self, data: Dataset, settings: Any) -> None:
@@ -86,6 +87,7 @@ class Rater(Model):
     """Learns from ratings how much a group likes an item."""
 
     learns_from: ClassVar[tuple[str, ...]] = ("group_ratings",)
+    situations = frozenset({"context"})
     batch_groups = 256
 
     @abstractmethod

@@ -26,6 +26,7 @@ class Job:
     seed: int = 0
     new_items_only: bool = False
     given_settings: frozenset[str] = frozenset()  # the names of those that the caller chose
+    sure_validation: bool = True  # false where rows that may be copies had to be left out
 
     def validate(self, model: "Model") -> float | None:
         """The mean of `judge`, or None with nothing to validate on."""

@@ -6,15 +6,13 @@ from typing import Annotated, Self
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from ..data import Groups, Index, Lists
-from ..data.assemble import context_codes
-from ..data.ids import id_list, sample, text
-from ..data.io.table import key
+from ..data.ids import id_list, text
 from ..errors import InputError
 from ..settings import checked
 from .query import Query
+from .situation import situated
 
 _Rating = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 
@@ -79,15 +77,13 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
             found.fallback.append(i)
         rosters.append(roster)
         ids.append(group)
-    found.groups = Groups(
-        Lists.of(rosters), np.array(ids, np.int64), context=_context(index, query.context or {})
-    )
+    found.groups = situated(Groups(Lists.of(rosters), np.array(ids, np.int64)), index, query)
     if histories:
         new = Lists.of(histories)
         ratings = [rating for history in histories for rating in history.values()]
         found.groups = replace(
             found.groups,
-            newcomers=new.with_values(np.ones(len(new.items), np.complex64)),
+            newcomers=new.with_values(np.ones(len(new.items), np.float32)),
             newcomer_ratings=np.array(ratings, np.float32),
         )
     return found
@@ -98,21 +94,3 @@ def _rated_items(newcomer: Iterable[object]) -> list[tuple[str, float]]:
     if not isinstance(newcomer, Mapping):
         return [(item, np.nan) for item in id_list(newcomer)]
     return [(text(item), checked("a rating", value, _Rating)) for item, value in newcomer.items()]
-
-
-def _context(index: Index, context: Mapping[str, object]) -> dict[int, int]:
-    names, codes = list(index.contexts), {}
-    for name, value in context.items():
-        if key(name) not in map(key, names):
-            raise InputError(
-                f"unknown context {name!r}; this model has {sample(names, 9) or 'none'}"
-            )
-        which = [key(known) for known in names].index(key(name))
-        values = index.contexts[names[which]]
-        (code,) = context_codes(values, pa.chunked_array([[text(value)]]))
-        if code < 0:
-            raise InputError(
-                f"unknown {names[which]} {text(value)!r}; known are {sample(values, 9)}"
-            )
-        codes[which] = int(code)
-    return codes

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 
 from ..data import DataOptions, Dataset, Index
+from ..data.dataset import EVENT_TABLES
 from ..data.protocol import TRAIN, VALIDATION
+from ..data.replay import with_clock
+from ..data.splits.choosing import for_choosing
 from ..errors import InputError
 from ..evaluation.metrics import intervals
 from ..evaluation.ranking import SELECTION
@@ -41,9 +44,19 @@ class Run:
             return finished
         data = folder.inherit(data, options) if folder else data
         self._check_trainable(name, data)
+        data = with_clock(data)
         index = Index(data.known_before(VALIDATION))
-        judge = validation(preset(name).kind, data, index, self.new_items_only)
-        job = Job(index, judge, self.seed, self.new_items_only, frozenset(self.settings))
+        chosen_on = for_choosing(data)
+        known = index if chosen_on is data else Index(chosen_on.known_before(VALIDATION))
+        judge = validation(preset(name).kind, chosen_on, known, self.new_items_only)
+        job = Job(
+            index,
+            judge,
+            self.seed,
+            self.new_items_only,
+            frozenset(self.settings),
+            sure_validation=not data.has_doubtful_rows,
+        )
         # The caller's random numbers stay as they were.
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
@@ -53,9 +66,9 @@ class Run:
             with torch.enable_grad():
                 history = trainer.run(model.phases(job), folder and folder.checkpoint(identity))
         model.requires_grad_(False)
-        notes = []
+        notes = self._unused_tables(model, data)
         if self.model is None and (winner := self._clear_winner(model, data, job)):
-            notes = [f"{winner} clearly beats {name} on validation {SELECTION}, so it is served"]
+            notes += [f"{winner} clearly beats {name} on validation {SELECTION}, so it is served"]
             name, model = winner, build(winner, data, {}).to(self.device).eval()
         metrics = {"model": name, **report(model, data, self.new_items_only)}
         metrics["notes"] += notes
@@ -97,13 +110,20 @@ class Run:
         needed = kind.training_bytes(data, settings_for(name, self.settings))
         check_memory(needed, self.device, f"{name} on {len(data.items):,} items")
 
+    def _unused_tables(self, model: Model, data: Dataset) -> list[str]:
+        kinds = {table.partition("_")[2] for table in model.learns_from}
+        unused = [t for t in EVENT_TABLES if len(getattr(data, t)) and not t.endswith(tuple(kinds))]
+        return [f"this model makes no use of {' and '.join(unused)}"] if unused else []
+
     def _clear_winner(self, model: Model, data: Dataset, job: Job) -> str | None:
         """The best baseline whose lead has a 95% interval above zero.
 
         `popular` and `usual` give every new group one list, so they cannot replace a model that
         knows the members.
         """
-        if not isinstance(model, Ranker) or not len(ours := job.judge(model)):
+        if not isinstance(model, Ranker) or model.situations:  # requests may rely on those
+            return None
+        if not len(ours := job.judge(model)):
             return None
         lead = job.judge(build("votes", data, {}).to(self.device)) - ours
         low, _ = intervals({"lead": lead}, np.arange(len(lead)))["lead"]

@@ -10,7 +10,6 @@ from ..assemble import NO_SPLIT
 from ..dataset import Dataset
 from ..options import DataOptions
 from ..protocol import TEST, TRAIN, VALIDATION
-from .twins import first_twins
 
 PERSISTENT_VISITS = 3  # the median visits of a group from which groups count as persistent
 
@@ -59,7 +58,7 @@ def _as_given(data: Dataset, options: DataOptions, rng: np.random.Generator) -> 
         if holdout == "time":
             carved = _by_time(train["time"], [share, 0]) > TRAIN
         else:
-            carved = _hide(train["owner"].to_numpy(), holdout == "group", share, rng)
+            carved = hide(train["owner"].to_numpy(), holdout == "group", share, rng)
         splits = visits["split"].copy()
         splits[train.index[carved]] = VALIDATION
         data = replace(data, group_items=visits.assign(split=splits))
@@ -91,29 +90,7 @@ def _histories_follow(data: Dataset) -> Dataset:
     return replace(data, user_items=own.assign(split=splits))
 
 
-def _hide(groups: np.ndarray, whole: bool, share: float, rng: np.random.Generator) -> np.ndarray:
+def hide(groups: np.ndarray, whole: bool, share: float, rng: np.random.Generator) -> np.ndarray:
     if whole:
         return (rng.random(groups.max() + 1) < share)[groups]
     return rng.random(len(groups)) < share
-
-
-def rehearse(train: Dataset, rng: np.random.Generator) -> tuple[Dataset, pd.DataFrame]:
-    """Holds out some training visits the way that the real ones were: (the rest, those visits).
-
-    Evidence for them from the rest looks as it will when serving, and cannot contain them.
-    """
-    visits, own = train.group_items, train.user_items
-    if train.protocol.holdout == "time":
-        start = rng.uniform(0.5, 0.95)
-        begin, end = np.quantile(visits["time"], [start, min(start + 0.1, 1)], method="higher")
-        if "time" in own:
-            train = replace(train, user_items=own[own["time"] < begin])
-        earlier = visits["time"] < begin
-        return replace(train, group_items=visits[earlier]), visits[
-            ~earlier & (visits["time"] <= end)
-        ]
-    # Mostly as the data was split, and partly the other way: one model serves both kinds of group.
-    groups, whole = visits["owner"].to_numpy(), train.protocol.holdout == "group"
-    hidden = _hide(groups, whole, 0.1, rng) | _hide(groups, not whole, 0.01, rng)
-    hidden = hidden[first_twins(train.members, visits)]
-    return replace(train, group_items=visits[~hidden]), visits[hidden]

@@ -174,8 +174,8 @@ class RatingModel(Rater):
 
     def _contexts(self, index: Index, groups: Groups) -> np.ndarray:
         contexts = index.cached(_own_contexts)[groups.ids]
-        contexts[:, list(groups.context)] = list(groups.context.values())
-        return contexts
+        given = groups.contexts
+        return contexts if given is None else np.where(given >= 0, given, contexts)
 
     def _unrated(self, index: Index, groups: Groups, which: np.ndarray, items: np.ndarray) -> Rows:
         """Every item for every group in `which`, with no criteria, since they have not tried it."""

@@ -1,0 +1,148 @@
+// The names of the counts, a request, and the table of counts that is built for it.
+#pragma once
+
+#include <array>
+
+#include "evidence/graph.h"
+
+namespace daga {
+
+// Each count, with the gain that it gets before its logarithm. docs/models.md explains them.
+#define DAGA_COUNTS(X)         \
+  X(members_with_item, 1)      \
+  X(share_of_members, 4)       \
+  X(focused_members, 16)       \
+  X(member_visits, 1)          \
+  X(recent_member_visits, 8)   \
+  X(members_in_company, 1)     \
+  X(visits_in_company, 1)      \
+  X(share_in_company, 32)      \
+  X(overlapping_groups, 32)    \
+  X(close_groups, 1)           \
+  X(focused_groups, 128)       \
+  X(closest_group, 8)          \
+  X(subgroups, 4)              \
+  X(recent_overlap, 64)        \
+  X(own_visits, 1)             \
+  X(recent_own_visits, 8)      \
+  X(groups_like_own, 256)      \
+  X(nearest_like_own, 256)     \
+  X(users_like_own, 256)       \
+  X(users_like_members, 256)   \
+  X(nearest_like_members, 256) \
+  X(focused_like_own, 4096)    \
+  X(regressed_own, 64)         \
+  X(group_size, 1)             \
+  X(own_total, 1)              \
+  X(history_total, 0.1f)       \
+  X(company_total, 0.5f)       \
+  X(overlap_total, 4)          \
+  X(item_users, 1)             \
+  X(item_groups, 1)            \
+  X(item_visits, 1)            \
+  X(item_recent_visits, 4)
+
+// Those that depend on the request's time, place and contexts. docs/timed.md explains them.
+#define DAGA_SITUATION_COUNTS(X) \
+  X(members_today, 16)           \
+  X(members_this_week, 16)       \
+  X(members_this_season, 8)      \
+  X(members_freshness, 2000)     \
+  X(members_at_this_hour, 8)     \
+  X(last_item, 8)                \
+  X(follows_last, 128)           \
+  X(visits_after_last, 2)        \
+  X(beside_recent, 256)          \
+  X(companions_today, 64)        \
+  X(trend_now, 16)               \
+  X(trend_today, 8)              \
+  X(trend_this_week, 4)          \
+  X(trend_this_season, 2)        \
+  X(item_freshness, 2000)        \
+  X(item_age, 0.5f)              \
+  X(visits_at_this_hour, 1)      \
+  X(share_at_this_hour, 4)       \
+  X(share_at_this_week_slot, 2)  \
+  X(share_on_this_day, 4)        \
+  X(close_to_here, 64)           \
+  X(close_to_recent, 256)        \
+  X(close_to_usual, 256)         \
+  X(in_usual_area, 32)           \
+  X(hours_since_here, 4)         \
+  X(hours_since_newest, 4)       \
+  X(knows_hour, 3)               \
+  X(knows_place, 3)              \
+  X(visits_in_context, 1)        \
+  X(lift_in_context, 8)          \
+  X(members_in_context, 8)       \
+  X(knows_context, 3)
+
+#define DAGA_NAME(name, gain) name,
+enum Count { DAGA_COUNTS(DAGA_NAME) DAGA_SITUATION_COUNTS(DAGA_NAME) kAllCounts };
+#undef DAGA_NAME
+constexpr int kPlainCounts = item_recent_visits + 1;
+
+struct Request {
+  const Index* users;  // -1 - n stands for the n-th newcomer
+  Index size, group;   // -1 for a group never seen
+  const Adjacency* newcomers;
+  double time;
+  bool has_hour;
+  Place near;
+  const Index* contexts;  // a value for each context, or -1
+  Index context_count;
+
+  List history(const Graph& graph, Index member) const {
+    const Index user = users[member];
+    return user < 0 ? (*newcomers)[-1 - user] : graph.histories[user];
+  }
+};
+
+// One request's items, each with a row of counts.
+class Candidates {
+ public:
+  void reset(Index catalog, Index width) {
+    for (Index c = 0; c < size_; ++c) slots_[items_[c]] = -1;
+    if (Index(slots_.size()) < catalog) slots_.resize(catalog, -1);
+    size_ = 0, width_ = width;
+  }
+
+  Index size() const { return size_; }
+  Id item(Index c) const { return items_[c]; }
+  float* row(Index c) { return counts_.data() + c * width_; }
+  const float* row(Index c) const { return counts_.data() + c * width_; }
+  bool has(Index item) const { return slots_[item] >= 0; }
+  float* find(Index item) { return has(item) ? row(slots_[item]) : nullptr; }
+
+  // The item's row, which starts at zero. It stays valid until the next call.
+  DAGA_INLINE float* include(Index item) {
+    if (!has(item)) {
+      if (size_ == Index(items_.size())) make_room();
+      items_[size_] = item, slots_[item] = size_;
+      for (Index first = 0; first < width_; first += kPlainCounts)
+        memcpy(row(size_) + first, blank_.data(), sizeof blank_);
+      ++size_;
+    }
+    return row(slots_[item]);
+  }
+
+  // The `limit` best items of a tally that are no candidates yet.
+  void include_best(Tally& tally, Index limit) {
+    auto unlisted = [&](Index item, float weight) { return has(item) ? 0 : weight; };
+    for (const uint64_t key : tally.best(limit, unlisted)) include(RankKey::item(key));
+  }
+
+ private:
+  void make_room() {
+    items_.resize(2 * size_ + 1024);
+    counts_.resize(items_.size() * kAllCounts);
+  }
+
+  static_assert(kAllCounts % kPlainCounts == 0);
+  std::array<float, kPlainCounts> blank_{};  // copying zeros is quicker than writing them
+  std::vector<Id> items_, slots_;            // slots_: each item's place in items_, or -1
+  std::vector<float> counts_;
+  Index size_ = 0, width_ = kPlainCounts;
+};
+
+}  // namespace daga

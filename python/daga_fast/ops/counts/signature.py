@@ -1,0 +1,28 @@
+"""What the counts take and give."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+
+@dataclass
+class Requests:
+    members: np.ndarray  # users, end to end; -1 - n stands for the n-th newcomer
+    offsets: np.ndarray  # [requests + 1]
+    groups: np.ndarray  # [requests], -1 for one never seen
+    newcomer_items: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    newcomer_offsets: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    newcomer_counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    # [requests]. Without one, or with NaN, a request is as of the newest visit at an unknown hour.
+    seconds: np.ndarray | None = None
+    calendar: bool = True  # whether seconds tell the hour and the day of the week
+    near: np.ndarray | None = None  # [requests, 2]: latitude and longitude, NaN for none
+    contexts: np.ndarray | None = None  # [requests, contexts]: values, -1 for none
+
+
+class Counted(NamedTuple):
+    items: np.ndarray  # each request's candidates, end to end
+    offsets: np.ndarray  # [requests + 1]
+    counts: Tensor  # [candidates, counts], in float32
