@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..data import DataOptions, Dataset, updates
+from ..data.bookings import SavedBookings, hashed
 from ..data.ids import id_key
+from ..data.io import Texts
 from ..data.records import LAYOUT
 from ..errors import InputError
 from .events import TIME, Entry, Events, Position
@@ -55,11 +57,22 @@ def purged(entries: list[Entry], data: Dataset, taken: Position) -> list[Entry]:
     log = without_removed([entry.events for entry in entries], data)
     positions = [entry.position for entry in entries]
     held = positions.index(taken) + 1 if taken in positions else 0
+    _blank_erased_bookings(log[:held], data)
     for events in log[:held]:  # a group that `data` took in and no longer names was erased
         for name, rows in events.items():
             if "group" in LAYOUT[name]:
                 events[name] = [row for row in rows if row["group"] in data.groups.lookup]
     return [Entry(at, _filled(events)) for at, events in zip(positions, log, strict=True)]
+
+
+def _blank_erased_bookings(log: list[Events], data: Dataset) -> None:
+    tables = (rows for events in log for name, rows in events.items() if name != "items")
+    booked = [rows for rows in tables if rows and "booking" in rows[0]]
+    ids, saved = Texts.of(row["booking"] for rows in booked for row in rows), SavedBookings(data)
+    hashes = hashed(ids, saved).tolist()
+    erased = {name for name, code in zip(ids.tolist(), hashes, strict=True) if code not in saved}
+    for rows in booked:
+        rows[:] = [{**row, "booking": ""} if row["booking"] in erased else row for row in rows]
 
 
 def beyond_export(log: list[Events], export: Dataset, previous: Dataset) -> list[Events]:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -27,6 +28,7 @@ class Origin:
     """What a model in memory knows of the folders that it came from or went to, by real path."""
 
     lineage: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)  # one training's
+    trained_at: float = dataclasses.field(default_factory=time.time)
     loaded_from: Path | None = None
     revisions: dict[Path, Any] = dataclasses.field(default_factory=dict)  # as last read or written
     positions: dict[Path, Position] = dataclasses.field(default_factory=dict)  # events it holds
@@ -109,6 +111,7 @@ def _content(trained: Trained, position: Position) -> Manifest:
         "report": trained.report,
         "history": trained.history,
         "lineage": trained.origin.lineage,
+        "trained_at": trained.origin.trained_at,
         "events": position,
         "removed": _listed(trained.data.removed),
     }
@@ -134,6 +137,7 @@ def _load(path: Path) -> Trained:
             run=content["run"],
             origin=Origin(
                 lineage=content.get("lineage") or uuid.uuid4().hex,
+                trained_at=content.get("trained_at") or (path / folder.MODEL).stat().st_mtime,
                 loaded_from=home,
                 revisions={home: _revision(content)},
                 positions={home: position},

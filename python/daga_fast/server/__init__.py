@@ -1,0 +1,1 @@
+"""Answers over HTTP from a model folder, takes events into it, and follows its changes."""
