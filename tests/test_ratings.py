@@ -8,6 +8,8 @@ from torch import nn
 
 from daga_fast import CAMCGRS, InputError, Recommender
 from daga_fast.data import generate
+from daga_fast.evaluation.ratings import against_chance
+from daga_fast.training.trainer import Trainer
 
 from .support import RATED, frame, write
 
@@ -147,3 +149,96 @@ def test_any_scale_empty_cells_and_one_row(tables, name):
     assert large["rmse"] == pytest.approx(20 * small["rmse"], rel=0.02)
     one = Recommender(name, epochs=1).fit({"group_ratings": ratings[:1]}, **RATED)
     assert one.predict(ratings[:2])["prediction"].tolist() == [ratings["rating"][0]] * 2
+
+
+def test_the_ranking_is_far_above_chance_and_a_reversed_one_far_below(default):
+    ranking = default.report["details"]["test"]["ranking"]
+    assert ranking["ndcg@10"] == default.report["test"]["ndcg@10"] > ranking["chance"]
+    assert ranking["above_chance"] > 0.25
+    groups, gains = np.repeat(np.arange(50), 3), np.random.default_rng(0).integers(2, 5, 150)
+    best, constant, worst = (against_chance(groups, gains, gains * s) for s in (1, 0, -1))
+    assert (best["above_chance"], constant["above_chance"]) == pytest.approx((1, 0))
+    assert worst["above_chance"] < -0.8 < 0.8 < worst["ndcg@10"]
+
+
+def in_context(rows=3000, seed=0):
+    """Even items are best in the morning, and so is everything for users below 10."""
+    rng = np.random.default_rng(seed)
+    user, item, morning = (rng.integers(n, size=rows) for n in (60, 20, 2))
+    suits = (morning * 2 - 1) * (np.where(item % 2, -0.8, 0.8) + 0.7 * (user < 10))
+    rating = 3 + suits + rng.normal(0, 0.6, (60, 20))[user, item] + rng.normal(0, 0.3, rows)
+    time = np.array(["evening", "morning"])[morning]
+    return pd.DataFrame({"user": user, "item": item, "rating": rating, "Time": time})
+
+
+@pytest.fixture(scope="module")
+def contextual():
+    return Recommender("ca-mcgrs", epochs=1).fit({"user_ratings": in_context()}, contexts=["Time"])
+
+
+def morning_lead(model, members, item):
+    rows = pd.DataFrame({"members": members, "item": item, "Time": ["morning", "evening"]})
+    morning, evening = model.predict(rows)["prediction"]
+    return morning - evening
+
+
+def test_items_and_people_have_their_own_contexts(contextual):
+    assert morning_lead(contextual, "30", 0) == pytest.approx(1.6, abs=0.4)
+    assert morning_lead(contextual, "30", 1) == pytest.approx(-1.6, abs=0.4)
+    assert morning_lead(contextual, "3", 0) == pytest.approx(3.0, abs=0.6)
+    baselines = contextual.report["details"]["test"]["baselines"]
+    assert baselines["context-ridge"]["rmse"] < 0.8 * baselines["ridge"]["rmse"]
+    assert contextual.report["test"]["rmse"] < 0.8 * baselines["context-ridge"]["rmse"]
+    assert "members-mean" in baselines
+
+
+def test_a_group_of_individuals_gets_the_mean_of_their_ratings(contextual):
+    rows = pd.DataFrame({"members": ["20", "21", "20,21"], "item": 4})
+    first, second, both = contextual.predict(rows)["prediction"]
+    assert both == pytest.approx((first + second) / 2, abs=1e-4)
+    assert first != second
+
+
+def test_a_context_is_a_reason(contextual):
+    top = contextual.recommend(["30", "31"], 3, context={"Time": "morning"}, explain=True)
+    assert all(int(item) % 2 == 0 for item in top["item"])
+    assert any("when Time is morning" in reason for reason in top["reason"])
+
+
+def test_groups_follow_what_only_their_members_ratings_say_of_a_context():
+    own = in_context()
+    tables = {
+        "user_ratings": own,
+        "members": pd.DataFrame({"group": np.arange(60) // 2, "user": np.arange(60)}),
+        "group_ratings": in_context(200, 1).query("item > 1").assign(group=lambda t: t.user // 2),
+    }
+    tables["group_ratings"] = tables["group_ratings"].drop(columns="user")
+    model = Recommender(epochs=1).fit(tables, contexts=["Time"])
+    assert morning_lead(model, "30,31", 0) > 0.8 > -0.8 > morning_lead(model, "30,31", 1)
+
+
+@pytest.mark.parametrize("fixture", ["default", "contextual"])
+def test_a_newcomers_ratings_count(request, fixture):
+    model, others = request.getfixturevalue(fixture), [11, 12, 13]
+    harsh, kind = (
+        model.score(items=others, newcomers=[dict.fromkeys(range(8), rating)])["score"].mean()
+        for rating in (1, 5)
+    )
+    assert kind > harsh + 0.3
+
+
+def test_a_resumed_run_keeps_the_linear_fit(tables, tmp_path, monkeypatch):
+    whole = Recommender(epochs=2).fit(tables, **RATED)
+    assert [record["phase"] for record in whole.history] == ["linear", "ratings", "ratings"]
+    epoch = Trainer._epoch
+
+    def stop_after_one(trainer, *arguments):
+        if trainer.progress.epoch:
+            raise KeyboardInterrupt
+        return epoch(trainer, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Trainer, "_epoch", stop_after_one)
+        Recommender(epochs=2).fit(tables, out=tmp_path, **RATED)
+    resumed = Recommender(epochs=2).fit(tables, out=tmp_path, resume=True, **RATED)
+    assert resumed.report["test"] == pytest.approx(whole.report["test"])

@@ -40,6 +40,11 @@ def report(result: dict[str, Any]) -> str:
             f"Test: {details['protocol']}, {details['groups']:,} groups; "
             f"{details['share_in_histories']:.1%} of its pairs stand in a member's history."
         )
+    if ranking := details.get("ranking"):
+        lines.append(
+            f"Test: a random order has ndcg@10 {ranking['chance']:.4f}; from that (0) to the best "
+            f"order (1), {name} is at {ranking['above_chance']:.2f}."
+        )
     return "\n".join(lines + [f"Note: {note}." for note in result["notes"]])
 
 

@@ -1,7 +1,7 @@
 """Rows for a rating model to score."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.item)
 
+    @property
+    def group_ids(self) -> np.ndarray:
+        """Each row's group's number, or -1 for one never seen."""
+        return self.groups.ids[self.group]
+
     def take(self, rows: slice | np.ndarray) -> Self:
         arrays = self.group, self.item, self.contexts, self.criteria
         return type(self)(self.groups, *(array[rows] for array in arrays))
@@ -36,8 +41,13 @@ class Rows:
         return replace(self, criteria=np.full_like(self.criteria, np.nan))
 
 
-def fields(data: Dataset, ratings: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+class Fields(NamedTuple):
+    contexts: np.ndarray
+    criteria: np.ndarray
+
+
+def fields(data: Dataset, ratings: pd.DataFrame) -> Fields:
     """The contexts and criteria of a ratings table, which may be empty."""
     contexts = ratings.reindex(columns=[f"context{i}" for i in range(len(data.contexts))])
     criteria = ratings.reindex(columns=[f"criterion{i}" for i in range(len(data.criteria))])
-    return contexts.to_numpy(np.int64), criteria.to_numpy(np.float32)
+    return Fields(contexts.to_numpy(np.int64), criteria.to_numpy(np.float32))

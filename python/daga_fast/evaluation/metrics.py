@@ -21,6 +21,17 @@ class Ranks:
         return Ranks(self.case[wanted], self.above[wanted], self.tied[wanted], self.cases)
 
 
+def _first_places(k: int) -> np.ndarray:
+    """The summed discounts of the first 0, 1, ... k places."""
+    return np.append(0, np.cumsum(1 / np.log2(np.arange(k) + 2)))
+
+
+def shared_discount(above: np.ndarray, tied: np.ndarray, k: int) -> np.ndarray:
+    """NDCG@k's discount for items with so many `above` them: the mean over their tie's places."""
+    sums = _first_places(k)
+    return (sums[np.minimum(above + tied, k)] - sums[np.minimum(above, k)]) / tied
+
+
 def per_case(ranks: Ranks, ks: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Each metric of each case; NaN for a case with no relevant item."""
 
@@ -31,10 +42,10 @@ def per_case(ranks: Ranks, ks: tuple[int, ...]) -> dict[str, np.ndarray]:
     results = {}
     with np.errstate(divide="ignore", invalid="ignore"):
         for k in ks:
-            gains = np.append(0, np.cumsum(1 / np.log2(np.arange(k) + 2)))  # of the first n places
             first, last = np.minimum(ranks.above, k), np.minimum(ranks.above + ranks.tied, k)
             places, best = last - first, np.minimum(relevant, k).astype(int)
-            results[f"ndcg@{k}"] = total((gains[last] - gains[first]) / ranks.tied) / gains[best]
+            discounts = shared_discount(ranks.above, ranks.tied, k)
+            results[f"ndcg@{k}"] = total(discounts) / _first_places(k)[best]
             results[f"recall@{k}"] = total(places / ranks.tied) / best
             # Only one block of ties can straddle k. It misses if every relevant item in it does.
             split = (places > 0) & (places < ranks.tied)

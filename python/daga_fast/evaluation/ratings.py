@@ -9,12 +9,11 @@ import pandas as pd
 from ..data import Dataset, Index
 from ..data.protocol import VALIDATION
 from ..data.rows import Rows
-from ..models.ratings.ridge import by_owner, design, solve
-from .metrics import intervals
+from ..models.ratings import baselines
+from .metrics import intervals, shared_discount
 from .ranking import RELIABLE_GROUPS
 
 _DEPTH = 10
-_SHRINK = 5.0  # ratings of the overall mean that each item and group starts with
 
 
 def _held(data: Dataset, split: int, index: Index) -> tuple[Rows, np.ndarray]:
@@ -32,19 +31,26 @@ def ndcg(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> float | N
     """Of each group's held-out items among themselves, ties shared, where their gains differ."""
     rows = pd.DataFrame({"group": groups, "gain": gains, "score": scores})
     by_group = rows.groupby("group")
-    totals = np.append(0, np.cumsum(1 / np.log2(np.arange(_DEPTH) + 2)))
 
     def dcg(column: str) -> pd.Series:
         first, last = (
             by_group[column].rank(m, ascending=False).to_numpy(int) for m in ("min", "max")
         )
-        discount = (totals[last.clip(max=_DEPTH)] - totals[(first - 1).clip(max=_DEPTH)]) / (
-            last - first + 1
-        )
-        return (rows["gain"] * discount).groupby(rows["group"]).sum()
+        discounts = shared_discount(above=first - 1, tied=last - first + 1, k=_DEPTH)
+        return (rows["gain"] * discounts).groupby(rows["group"]).sum()
 
     ratios = (dcg("score") / dcg("gain"))[by_group["gain"].nunique() > 1]
     return float(ratios.mean()) if len(ratios) else None
+
+
+def against_chance(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """A group holds out few items, so any order of them has a high NDCG. `above_chance` is 0 for
+    a random order, 1 for the best, and about -1 for the worst."""
+    reached, chance = ndcg(groups, gains, scores), ndcg(groups, gains, np.zeros(len(gains)))
+    if reached is None or chance is None:
+        return {}
+    above = (reached - chance) / (1 - chance)
+    return {f"ndcg@{_DEPTH}": reached, "chance": chance, "above_chance": above}
 
 
 def _metrics(
@@ -56,35 +62,6 @@ def _metrics(
         metrics[f"mae{suffix}"] = float(np.mean(np.abs(errors)))
     ranking = ndcg(rows.group, (truth - lowest).clip(0), blind)
     return metrics if ranking is None else {**metrics, f"ndcg@{_DEPTH}": ranking}
-
-
-def _baselines(index: Index, rows: Rows) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each one's predictions with the criteria and without."""
-    ratings = index.data.group_ratings
-    train, mean = Rows.of_ratings(index, ratings), float(ratings["rating"].mean())
-    centre = pd.DataFrame(train.criteria).mean().to_numpy()
-
-    def items(some: Rows) -> list:
-        return [(by_owner(some.item, index.items), _SHRINK)]
-
-    def ids(some: Rows) -> list:
-        return [
-            *items(some),
-            (by_owner(some.groups.ids[some.group], len(index.data.groups)), _SHRINK),
-        ]
-
-    def criteria(some: Rows) -> list:
-        return [(by_owner(np.zeros(len(some), int), 1, np.nan_to_num(some.criteria - centre)), 1.0)]
-
-    def fitted(blocks: Callable[[Rows], list]) -> np.ndarray:
-        weights = solve(design(*blocks(train)), ratings[["rating"]].to_numpy() - mean)
-        return (design(*blocks(rows)) @ weights)[:, 0] + mean
-
-    by_item, by_ids = fitted(items), fitted(ids)
-    return {
-        "item-mean": (by_item, by_item),
-        "ridge": (fitted(criteria) if len(centre) else by_ids, by_ids),
-    }
 
 
 def report(
@@ -101,7 +78,9 @@ def report(
         "ratings": len(rows),
         "reliable": len(rows) >= RELIABLE_GROUPS,
         "intervals": {n: np.sqrt(b).tolist() for n, b in intervals(squares, rows.group).items()},
+        "ranking": against_chance(rows.group, (truth - lowest).clip(0), blind),
         "baselines": {
-            n: _metrics(rows, truth, *p, lowest) for n, p in _baselines(index, rows).items()
+            n: _metrics(rows, truth, *p, lowest)
+            for n, p in baselines.predictions(index, rows).items()
         },
     }

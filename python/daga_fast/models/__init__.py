@@ -1,7 +1,7 @@
 """The models, by name."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..data import Dataset
@@ -43,7 +43,7 @@ MODELS = {
 }
 
 
-def default_model(data: Dataset) -> str:
+def default_model(data: Dataset, settings: Iterable[str] = ()) -> str:
     if data.group_items.empty or (len(data.group_ratings) and (data.criteria or data.contexts)):
         return "ca-mcgrs"
     return "average" if data.protocol.users_as_groups else "daga-plus"

@@ -1,5 +1,6 @@
 """The phrases that reasons are made of."""
 
+import math
 from collections.abc import Sequence
 
 from ..data import Index
@@ -48,5 +49,10 @@ def shares_trait(index: Index, trait: str, item: int, user: int, rating: float |
     return f"This shares {trait} with {title(index, item)}, which {_did(index, user, rating)}."
 
 
+def rated(index: Index, user: int, rating: float) -> str:
+    return f"{person(index, user)} rated this {rating:.3g}."
+
+
 def _did(index: Index, user: int, rating: float | None) -> str:
-    return f"{person(index, user)} {'has chosen' if rating is None else f'rated {rating:g}'}"
+    unrated = rating is None or math.isnan(rating)
+    return f"{person(index, user)} {'has chosen' if unrated else f'rated {rating:.3g}'}"

@@ -1,7 +1,8 @@
 """CA-MCGRS as the paper trains it, and what every rating model shares: top-K and its limits."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +13,14 @@ from ...data.rows import Rows, fields
 from ...errors import InputError
 from ...settings import Amount, Count, Size
 from ..interfaces import Explanation, Rater
-from ..phases import MIN_STEPS, Descent, Job, Phase, shuffled
+from ..members import alone
+from ..phases import MIN_STEPS, Descent, Fit, Job, Phase, shuffled
 from ..scores import ComputedScores
+from . import reasons
 from .network import CAMCGRS
+from .people import already_rated
+from .released import upgrade_weights
+from .scale import Scale, array
 
 _SIZES = 16  # larger groups share a token
 _CHUNK = 4096  # rows scored at a time, to stay in cache
@@ -22,7 +28,7 @@ _CHUNK = 4096  # rows scored at a time, to stay in cache
 
 @dataclass(frozen=True)
 class RatingSettings:
-    """The `ca-mcgrs-paper` preset. docs/models.md describes each setting."""
+    """The `ca-mcgrs-paper` preset. docs/ratings.md describes each setting."""
 
     scenario: Literal["GRS", "MCGRS", "MC", "SC"] = "MC"
     width: Size = 16
@@ -38,12 +44,23 @@ class RatingSettings:
         if self.width % self.heads:
             raise InputError(f"width {self.width} is not divisible by heads {self.heads}")
 
+    def contexts_used(self, available: int) -> int:
+        return min(available, {"MC": available, "SC": 1}.get(self.scenario, 0))
+
+
+class Examples(NamedTuple):
+    """What the network trains on."""
+
+    categories: Tensor
+    numbers: Tensor
+    targets: Tensor
+
 
 def _own_contexts(index: Index) -> np.ndarray:
     """[groups + 1, contexts]: each group's value of the contexts that never change within a group,
     as a class does. The last row, for unseen groups, is all -1."""
     ratings = index.data.group_ratings
-    contexts, owners = fields(index.data, ratings)[0], ratings["owner"].to_numpy()
+    contexts, owners = fields(index.data, ratings).contexts, ratings["owner"].to_numpy()
     own = np.full((len(index.data.groups) + 1, contexts.shape[1]), -1)
     own[owners] = contexts
     own[:, (own[owners] != contexts).any(0)] = -1
@@ -58,17 +75,10 @@ def _criteria_means(index: Index) -> np.ndarray:
 
 
 class RatingModel(Rater):
-    scale: (
-        Tensor  # [4, 1 + criteria]: mean, spread, lowest, highest of the rating and each criterion
-    )
-
     def __init__(self, data: Dataset, settings: RatingSettings, extra_numbers: int = 0) -> None:
         super().__init__(data, settings)
-        scenario = settings.scenario
-        self.criteria = len(data.criteria) if scenario != "GRS" else 0
-        self.contexts = min(
-            len(data.contexts), {"MC": len(data.contexts), "SC": 1}.get(scenario, 0)
-        )
+        self.criteria = len(data.criteria) if settings.scenario != "GRS" else 0
+        self.contexts = settings.contexts_used(len(data.contexts))
         values = [len(v) for v in data.contexts.values()][: self.contexts]
         self.network = CAMCGRS(
             [len(data.groups), len(data.items), _SIZES + 1, *values],
@@ -77,22 +87,13 @@ class RatingModel(Rater):
             settings.heads,
             settings.dense,
         )
-        self.register_buffer("scale", torch.ones(4, 1 + len(data.criteria), dtype=torch.float64))
-
-    def standard(self, values: np.ndarray, first: int = 0) -> np.ndarray:
-        """Columns of (rating, criteria...), from `first` on, with mean 0 and spread 1."""
-        mean, spread = self.scale[:2, first : first + values.shape[1]].cpu().numpy()
-        return ((values - mean) / spread).astype(np.float32)
-
-    def natural(self, values: np.ndarray, first: int = 0) -> np.ndarray:
-        """The inverse of `standard`, kept within the scale."""
-        mean, spread, low, high = self.scale[:, first : first + values.shape[1]].cpu().numpy()
-        return (values * spread + mean).clip(low, high)
+        self.rating_scale, self.criteria_scale = Scale(1), Scale(len(data.criteria))
+        self.register_load_state_dict_pre_hook(upgrade_weights)
 
     def categories(self, rows: Rows) -> Tensor:
         sizes = rows.groups.members.sizes.clip(max=_SIZES)
         columns = (
-            rows.groups.ids[rows.group],
+            rows.group_ids,
             rows.item,
             sizes[rows.group],
             rows.contexts[:, : self.contexts],
@@ -105,16 +106,29 @@ class RatingModel(Rater):
         criteria = np.where(
             np.isnan(rows.criteria), self.expected_criteria(index, rows), rows.criteria
         )
-        numbers = self.tensor(self.standard(criteria[:, : self.criteria], 1))
+        numbers = self.tensor(self.criteria_scale.standard(criteria)[:, : self.criteria])
         return numbers, numbers.new_zeros(len(rows))
 
     def expected_criteria(self, index: Index, rows: Rows) -> np.ndarray:
         means = index.cached(_criteria_means)[rows.item]
-        return np.where(np.isnan(means), self.scale[0, 1:].cpu().numpy(), means)
+        return np.where(np.isnan(means), array(self.criteria_scale.mean), means)
+
+    def standard_ratings(self, index: Index, rows: Rows) -> np.ndarray:
+        """Not kept within the scale, so that the best items do not tie. A model that has seen only
+        individuals gives a group the mean of its members' ratings."""
+        if not index.protocol.users_as_groups or not len(rows):
+            return self._as_one(index, rows)
+        members = rows.groups.members
+        entries = members.with_values(np.arange(len(members.items))).take(rows.group)
+        row, nobody = entries.owners(), entries.sizes == 0
+        each = replace(rows.take(row), groups=alone(index, rows.groups), group=entries.values)
+        totals = np.bincount(row, self._as_one(index, each), len(rows))
+        ratings = (totals / entries.sizes.clip(1)).astype(np.float32)
+        ratings[nobody] = self._as_one(index, rows.take(nobody))
+        return ratings
 
     @torch.no_grad()
-    def raw(self, index: Index, rows: Rows) -> np.ndarray:
-        """Standardised ratings, not kept within the scale, so that the best items do not tie."""
+    def _as_one(self, index: Index, rows: Rows) -> np.ndarray:
         parts = [np.zeros(0, np.float32)]
         for start in range(0, len(rows), 16 * _CHUNK):
             some = rows.take(slice(start, start + 16 * _CHUNK))
@@ -126,26 +140,34 @@ class RatingModel(Rater):
         return np.concatenate(parts)
 
     def predict(self, index: Index, rows: Rows) -> np.ndarray:
-        return self.natural(self.raw(index, rows)[:, None])[:, 0]
+        return self.rating_scale.natural(self.standard_ratings(index, rows))
 
-    def measure(self, index: Index) -> tuple[Rows, np.ndarray]:
-        """Sets the scale. Returns the training rows and their standardised ratings."""
-        ratings = index.data.group_ratings
-        values = ratings[
-            ["rating", *(f"criterion{i}" for i in range(len(index.data.criteria)))]
-        ].astype(float)
-        spread = values.std(ddof=0)
-        table = np.stack([values.mean(), spread.where(spread > 0, 1), values.min(), values.max()])
-        self.scale.copy_(torch.from_numpy(np.nan_to_num(table)))
-        return Rows.of_ratings(index, ratings), self.standard(values.to_numpy()[:, :1])[:, 0]
+    def training_rows(self, index: Index) -> tuple[Rows, np.ndarray]:
+        """With their standard ratings."""
+        table = index.data.group_ratings
+        return Rows.of_ratings(index, table), self.rating_scale.standard(table["rating"].to_numpy())
 
-    def training_views(self, index: Index) -> tuple[Tensor, Tensor, Tensor]:
-        """Categories, numbers and targets to train the network on."""
-        rows, ratings = self.measure(index)
-        return self.categories(rows), self.inputs(index, rows)[0], self.tensor(ratings)
+    def fit_linear(self, index: Index) -> None:
+        """Fits what the network's output is added to. The paper has nothing there."""
 
-    def phases(self, job: Job) -> list[Phase]:
-        s, (categories, numbers, targets) = self.settings, self.training_views(job.index)
+    def examples(self, index: Index) -> Examples:
+        rows, ratings = self.training_rows(index)
+        numbers, _ = self.inputs(index, rows)
+        return Examples(self.categories(rows), numbers, self.tensor(ratings))
+
+    def phases(self, job: Job) -> Iterator[Phase]:
+        def fit() -> None:
+            table = job.index.data.group_ratings
+            self.rating_scale.measure(table[["rating"]].to_numpy())
+            self.criteria_scale.measure(fields(job.index.data, table).criteria)
+            self.fit_linear(job.index)
+
+        yield Fit("linear", fit)
+        if self.settings.epochs:
+            yield self._descent(job)
+
+    def _descent(self, job: Job) -> Descent:
+        s, (categories, numbers, targets) = self.settings, self.examples(job.index)
         count = len(targets)
         size = min(max(s.batch_size, -(-count // s.max_steps)), count)
 
@@ -160,24 +182,26 @@ class RatingModel(Rater):
             fused = self.device.type == "cpu"
             return [torch.optim.Adagrad(self.network.parameters(), s.learning_rate, fused=fused)]
 
-        return [
-            Descent(
-                "ratings",
-                s.epochs,
-                batches,
-                loss,
-                optimizers,
-                lambda: job.validate(self),
-                s.patience,
-            )
-        ]
+        return Descent(
+            "ratings",
+            s.epochs,
+            batches,
+            loss,
+            optimizers,
+            validate=lambda: job.validate(self),
+            patience=s.patience,
+            static=self.device.type == "cuda",
+        )
+
+    def asks_context(self, groups: Groups) -> bool:
+        return bool(groups.context)
 
     def _contexts(self, index: Index, groups: Groups) -> np.ndarray:
         contexts = index.cached(_own_contexts)[groups.ids]
         given = groups.contexts
         return contexts if given is None else np.where(given >= 0, given, contexts)
 
-    def _unrated(self, index: Index, groups: Groups, which: np.ndarray, items: np.ndarray) -> Rows:
+    def unrated(self, index: Index, groups: Groups, which: np.ndarray, items: np.ndarray) -> Rows:
         """Every item for every group in `which`, with no criteria, since they have not tried it."""
         group = np.repeat(which, len(items))
         criteria = np.full((len(group), len(index.data.criteria)), np.nan, np.float32)
@@ -191,17 +215,17 @@ class RatingModel(Rater):
 
     def scores(self, index: Index, groups: Groups) -> ComputedScores:
         def dense(block: slice) -> Tensor:
-            rows = self._unrated(
+            rows = self.unrated(
                 index, groups, np.arange(len(groups))[block], np.arange(index.items)
             )
-            ratings = self.tensor(self.raw(index, rows)) * self.scale[1, 0] + self.scale[0, 0]
-            return ratings.view(-1, index.items)
+            ratings = self.rating_scale.unbounded(self.standard_ratings(index, rows))
+            return self.tensor(ratings.astype(np.float32)).view(-1, index.items)
 
         return ComputedScores(dense, len(groups), index.items)
 
     def excluded(self, index: Index, groups: Groups) -> Lists:
         """What the group has rated, and what its context makes ineligible."""
-        barred, contexts = index.rated.take(groups.ids), self._contexts(index, groups)
+        barred, contexts = already_rated(index, groups), self._contexts(index, groups)
         for i, (name, values) in enumerate(index.data.contexts.items()):
             if rules := index.data.eligible.get(name):
                 every = np.arange(index.items)
@@ -212,9 +236,26 @@ class RatingModel(Rater):
         return barred
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
-        expected = self.expected_criteria(
-            index, self._unrated(index, groups, np.zeros(1, int), items)
-        )
+        rows = self.unrated(index, groups, np.zeros(1, int), items)
+        expected, grounds = self.expected_criteria(index, rows), self.grounds(index, rows)
         return Explanation(
-            [dict(zip(index.data.criteria, row, strict=True)) for row in expected.tolist()]
+            [dict(zip(index.data.criteria, row, strict=True)) for row in expected.tolist()],
+            reasons=[reasons.strongest(grounds, place) for place in range(len(items))],
         )
+
+    def grounds(self, index: Index, rows: Rows) -> list[reasons.Ground]:
+        """What may speak for each of one group's rows."""
+        quality = reasons.quality(index, rows.item, float(self.rating_scale.mean))
+        return [quality, *self.context_grounds(index, rows)]
+
+    def context_grounds(self, index: Index, rows: Rows) -> list[reasons.Ground]:
+        """One for each context that one group's rows give."""
+        found = []
+        for which, value in enumerate(rows.contexts[:1, : self.contexts].ravel().tolist()):
+            if value >= 0:
+                without = replace(rows, contexts=rows.contexts.copy())
+                without.contexts[:, which] = -1
+                lifts = self.standard_ratings(index, rows) - self.standard_ratings(index, without)
+                lifts = lifts * float(self.rating_scale.spread)
+                found.append(reasons.context(index, rows.item, which, value, lifts))
+        return found

@@ -5,6 +5,8 @@ import pandas as pd
 
 from ...data import Groups, Index, Lists
 
+_REPEATS = 0.05  # the share of ratings that repeat a pair, from which people count as returning
+
 
 def own_ratings(index: Index) -> pd.DataFrame:
     """With users as the owners. Without group events, they are stored as groups of one."""
@@ -42,3 +44,18 @@ def rated_by_members(index: Index, groups: Groups) -> Lists:
     """For each group, the items that any member has rated. An item may stand several times."""
     rated = member_ratings(index, groups)
     return Lists(rated.items, rated.offsets[groups.members.offsets])
+
+
+def _people_return(index: Index) -> bool:
+    distinct = len(index.cached(mean_ratings).items)
+    return distinct < (1 - _REPEATS) * len(index.cached(own_ratings))
+
+
+def already_rated(index: Index, groups: Groups) -> Lists:
+    """What is never recommended to each group: the items that it has rated itself. Without group
+    events they are those of any member, unless people often rate an item again."""
+    if not index.protocol.users_as_groups:
+        return index.rated.take(groups.ids)
+    if index.cached(_people_return):
+        return Lists.of([[]] * len(groups))
+    return rated_by_members(index, groups)

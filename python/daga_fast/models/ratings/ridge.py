@@ -25,15 +25,18 @@ def design(*blocks: tuple[csr_array, float]) -> csr_array:
     )
 
 
-def solve(x: csr_array, targets: np.ndarray) -> np.ndarray:
-    """Weights [columns, outputs]. A NaN target leaves that row out for that output."""
+def solve(x: csr_array, targets: np.ndarray, importance: np.ndarray | float = 1.0) -> np.ndarray:
+    """Weights [columns, outputs]. A NaN target leaves that row out for that output, and each
+    row counts by its `importance`."""
     weights, squares = np.zeros((x.shape[1], targets.shape[1]), np.float32), x.power(2).T
-    shape = (x.shape[1],) * 2
+    shape, transposed = (x.shape[1],) * 2, x.T
     for output, target in enumerate(targets.T):
-        given = (~np.isnan(target)).astype(np.float32)
+        given = (~np.isnan(target) * importance).astype(np.float32)
         diagonal = squares @ given + 1
-        normal = LinearOperator(shape, lambda w, g=given: x.T @ (g * (x @ w)) + w, dtype=np.float32)
+        normal = LinearOperator(
+            shape, lambda w, g=given: transposed @ (g * (x @ w)) + w, dtype=np.float32
+        )
         jacobi = LinearOperator(shape, lambda w, d=diagonal: w / d, dtype=np.float32)
-        right = x.T @ np.nan_to_num(target).astype(np.float32)
+        right = transposed @ (given * np.nan_to_num(target).astype(np.float32))
         weights[:, output] = cg(normal, right, M=jacobi, rtol=1e-4, maxiter=100)[0]
     return weights

@@ -1,6 +1,7 @@
 """What members' own ratings say: their leniency, their taste and how they weigh the criteria."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,7 +15,7 @@ _BIAS_PENALTY, _TASTE_PENALTY, _WEIGHT_PENALTY = 3.0, 0.5, 8.0
 
 
 @dataclass
-class Individual:
+class Ratings:
     """Ratings by one kind of owner. `values` are the standardised rating and criteria."""
 
     owner: np.ndarray
@@ -23,7 +24,7 @@ class Individual:
     owners: int
 
 
-def item_traits(ratings: Individual, items: int) -> tuple[np.ndarray, np.ndarray]:
+def item_traits(ratings: Ratings, items: int) -> tuple[np.ndarray, np.ndarray]:
     """Each item's bias [items, values], and a place [items, RANK] near the items that the same
     people like."""
     x = design(
@@ -50,8 +51,21 @@ def item_traits(ratings: Individual, items: int) -> tuple[np.ndarray, np.ndarray
     return weights[:items] * _BIAS_PENALTY**-0.5, places
 
 
+class MemberTerms(NamedTuple):
+    """For each row, means over the members of its group."""
+
+    shares: csr_array  # [rows, users]: each member's part in the mean
+    leniency: np.ndarray  # in the rating and in each criterion
+    taste: np.ndarray  # in the space of the items' places
+    weights: np.ndarray  # how their intercept and their weight of each criterion differ
+    own: np.ndarray  # their surprise at the row's item, and the share who have rated it
+    anyone_rates: bool  # whether any known user has a rating
+
+
 class Tastes:
-    def __init__(self, ratings: Individual, biases: np.ndarray, places: np.ndarray) -> None:
+    """Of each owner of `ratings`, given the items' biases and places."""
+
+    def __init__(self, ratings: Ratings, biases: np.ndarray, places: np.ndarray) -> None:
         known = ratings.item < len(biases)
         owner, item, values = ratings.owner[known], ratings.item[known], ratings.values[known]
 
@@ -78,14 +92,39 @@ class Tastes:
         )
         self.own /= self.own[:, -1:]
 
-    def own_ratings(self, members: Lists, group: np.ndarray, item: np.ndarray) -> np.ndarray:
+    def terms(
+        self, members: Lists, group: np.ndarray, item: np.ndarray, newcomers: "Tastes | None" = None
+    ) -> MemberTerms:
+        """For rows of a `group`, whose `members` may include `newcomers`, and an `item`."""
+        shares = np.repeat(1 / members.sizes.clip(1), members.sizes).astype(np.float32)
+        members = members.with_values(shares)
+        terms = self._terms(members.keep(members.items >= 0), group, item)
+        if newcomers is None:
+            return terms
+        new = members.keep(members.items < 0)
+        theirs = newcomers._terms(Lists(-1 - new.items, new.offsets, new.values), group, item)
+        summed = ("leniency", "taste", "own")
+        return terms._replace(**{n: getattr(terms, n) + getattr(theirs, n) for n in summed})
+
+    def _terms(self, members: Lists, group: np.ndarray, item: np.ndarray) -> MemberTerms:
+        mean = members.matrix(len(self.taste))
+        return MemberTerms(
+            shares=mean[group],
+            leniency=(mean @ self.leniency)[group],
+            taste=(mean @ self.taste)[group],
+            weights=(mean @ self.weights)[group],
+            own=self._own_ratings(members, group, item),
+            anyone_rates=bool(len(self.own)),
+        )
+
+    def _own_ratings(self, members: Lists, group: np.ndarray, item: np.ndarray) -> np.ndarray:
         """For each row, the mean over the members of `own`; a member without a rating gives 0."""
         entries = self.rated.with_values(np.arange(len(self.own))).take(members.items)
         owners = np.repeat(members.owners(), entries.sizes)
         pairs = Lists.of_pairs(
             owners, entries.items, (len(members), max(entries.items.max(initial=0) + 1, 1))
         )
-        shares = (1 / members.sizes[owners]).astype(np.float32)
+        shares = np.repeat(np.asarray(members.values), entries.sizes)
         at = pairs.find(owners, entries.items), entries.values
         return (csr_array((shares, at), (len(pairs.items) + 1, len(self.own))) @ self.own)[
             pairs.find(group, item)
