@@ -88,6 +88,14 @@ def test_a_frames_ids_become_text():
         table.ids("big")
 
 
+def test_one_row_keeps_each_columns_type():
+    row = pd.DataFrame({"big": [2**60 + 1], "short": np.float32([2**25])})
+    for table in (read_table(row, ()), read_table(row.assign(name="a"), ())):
+        assert table.ids("big").tolist() == [str(2**60 + 1)]
+        with pytest.raises(InputError, match="lost digits"):
+            table.ids("short")
+
+
 def times(*cells, time_format=None):
     seconds = read_times(read_table(pd.DataFrame({"time": cells}), ()), "time", time_format).seconds
     return np.datetime_as_string(seconds.astype("datetime64[s]"), "m").tolist()

@@ -70,7 +70,11 @@ def _of_columns(source: Mapping[Any, Any], name: str) -> Table:
 def _of_pandas(frame: pd.DataFrame, name: str) -> Table:
     """A named index is a column too."""
     header = list(map(str, frame.columns.tolist()))
-    columns = [_pandas_cells(cells) for _, cells in frame.items()]
+    # One event is taken in one call, unless pandas would give its numbers one common type.
+    if len(frame) == 1 and (row := frame.iloc[0]).dtype.kind == "O":
+        columns = [[cell] for cell in row.tolist()]
+    else:
+        columns = [_pandas_cells(cells) for _, cells in frame.items()]
     for level, column in enumerate(frame.index.names):
         if column is not None and key(str(column)) not in map(key, header):
             header.append(str(column))

@@ -57,6 +57,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     _used: set[int] = field(default_factory=set)  # shared with the tables made from this one
     _positions: dict[str, int | None] = field(default_factory=dict, init=False)
+    _ids: dict[str, Texts] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -145,6 +146,8 @@ class Table:
 
     def ids(self, column: str, *, optional: bool = False) -> Texts:
         """As the table spells them. With `optional`, an empty cell is ""."""
+        if column in self._ids:
+            return self._ids[column]
         values, rows = distinct(self[column])
         if optional:  # #N/A is how a spreadsheet says "none"
             values = [None if type(v) is str and v == "#N/A" else v for v in values]
@@ -154,7 +157,9 @@ class Table:
             by_row = np.arange(len(bad)) if rows is None else rows
             self.fail(bad[by_row], column, str(faults[by_row[np.argmax(bad[by_row])]]))
         ids = Texts.of(map(spelling, values), rows)
-        if not optional and not all(map(id_key, ids.values)):
+        if all(map(id_key, ids.values)):
+            self._ids[column] = ids
+        elif not optional:
             self.fail(ids.map(id_key, object) == "", column, "is empty")
         return ids
 
