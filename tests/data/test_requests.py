@@ -8,6 +8,7 @@ import torch
 
 from daga_fast import InputError, Recommender, UnknownIdWarning
 from daga_fast.data import generate
+from daga_fast.serving.rosters import read_requests
 
 from ..support import frame
 
@@ -79,7 +80,6 @@ def test_a_value_that_no_item_has_is_named(model):
         pd.Series([[1, 4], [2, 3]]),
         np.array([[1, 4, np.nan], [2, 3, np.nan]]),
         torch.tensor([[1, 4], [2, 3]]),
-        {0: "1,4", 1: "2|3"},
         pa.table({"group": [0, 1], "members": [[1, 4], [2, 3]]}),
         pd.DataFrame({"group": [0, 1], "members": ["[1, 4]", "2;3"]}),
         pd.DataFrame({"user": [[1.0, 4.0], [2, 3]]}).rename_axis("group"),
@@ -89,6 +89,17 @@ def test_a_value_that_no_item_has_is_named(model):
 def test_groups_in_any_form(model, groups):
     wanted = model.recommend_many([["1", "4"], ["2", "3"]], 2)
     pd.testing.assert_frame_equal(model.recommend_many(groups, 2), wanted)
+
+
+def test_known_users_tell_an_id_from_a_list():
+    asked = {"a": "1,4", "b": "1|4", "c": "auth0|4", "d": "Doe, Jo"}
+    requests = read_requests(asked, {}, users={"1", "4", "auth0|4", "Doe, Jo"})
+    assert [request.members for _, request in requests] == [
+        ["1", "4"],
+        ["1", "4"],
+        ["auth0|4"],
+        ["Doe, Jo"],
+    ]
 
 
 def test_a_column_of_the_groups_that_is_not_used_is_named(model):

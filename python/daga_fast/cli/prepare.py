@@ -20,8 +20,8 @@ def run(args: Namespace) -> Result:
         guest_separator=args.guest_separator,
         ignore_users=args.ignore_user,
         time_format=args.time_format,
-        contexts=getattr(args, "contexts", None) or (),
-        encoding=getattr(args, "encoding", None),
+        contexts=args.contexts or (),
+        encoding=args.encoding,
     )
     prepared.write(args.out)
     counts = {name: value for name, value in prepared.report.items() if name != "notes"}

@@ -49,7 +49,7 @@ def by_name(option: str, pairs: list[tuple[str, str]]) -> dict[str, str]:
 
 def data_source(data: str | None, args: Namespace) -> Source:
     """DATA together with the files of --table."""
-    return with_files(data, by_name("--table", getattr(args, "table", [])))
+    return with_files(data, by_name("--table", args.table))
 
 
 def output_path(output: str, source: str) -> Path:

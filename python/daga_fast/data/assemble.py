@@ -9,10 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
-from . import contexts as context_rules
-from .contexts import context_values
+from .contexts import context_codes, context_values
 from .dataset import EVENT_TABLES, Dataset, events
-from .ids import Ids, id_key, sample, text
+from .ids import Ids, id_key, sample
 from .io import Texts
 from .lists import Lists
 from .options import DataOptions
@@ -117,15 +116,9 @@ def rating_fields(
     for i, (name, values) in enumerate(contexts.items()):
         cells = records.contexts.get(name)
         fields[f"context{i}"] = (
-            np.full(len(records), -1, np.int32)
-            if cells is None
-            else context_rules.context_codes(values, cells)
+            np.full(len(records), -1, np.int32) if cells is None else context_codes(values, cells)
         )
     return fields
-
-
-def context_codes(values: list[str], cells: Iterable[object]) -> np.ndarray:
-    return context_rules.context_codes(values, Texts.of(map(text, cells)))
 
 
 def _number(kind: str, tables: Mapping[str, Records], known: Ids | None) -> tuple[Ids, Codes]:
@@ -192,7 +185,7 @@ def _eligible(
     rules = {}
     for name, cells in table.contexts.items():
         values = contexts[name]
-        by_value = pd.Series(items).groupby(context_rules.context_codes(values, cells))
+        by_value = pd.Series(items).groupby(context_codes(values, cells))
         rules[name] = {
             values[code]: sorted(set(some.tolist())) for code, some in by_value if code >= 0
         }

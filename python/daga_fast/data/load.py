@@ -70,6 +70,8 @@ def with_files(source: str | Path | None, files: Mapping[str, str | Path]) -> So
         if not files:
             raise InputError("name the data: a folder, a known name, or --table NAME=FILE")
         return dict(files)
+    if files and is_published(source):
+        raise InputError(f"{source} is in a published layout, which takes no other tables")
     return find_files(_folder(source), LAYOUT, files) if files else source
 
 

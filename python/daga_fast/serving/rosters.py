@@ -21,7 +21,6 @@ Requests: TypeAlias = TableSource | Mapping[object, Iterable[object]] | Iterable
 def read_requests(
     source: Requests,
     columns: Mapping[str, str],
-    data: Any = None,
     *,
     users: Container[str] = (),
     encoding: str | None = None,
@@ -32,7 +31,7 @@ def read_requests(
     or neither (known groups). A mapping or a Series holds members by name; a list is named by
     position, unless it is a table's rows. The known `users` tell an id from a list of ids.
     """
-    source, users = plain(source), data.users.lookup if data else users
+    source = plain(source)
     if isinstance(source, Mapping | pd.Series):
         return ((text(name), _request(members, users)) for name, members in source.items())
     if not is_table(source):
