@@ -30,6 +30,7 @@ def split(data: Dataset, options: DataOptions) -> Dataset:
         raise InputError("a split by time needs a time column in group_items")
     if holdout == "auto":
         persist = visits["owner"].value_counts().median() >= PERSISTENT_VISITS
+        persist |= data.protocol.users_as_groups  # a user held out whole would have no history
         spread = data.timed and len(np.unique(_by_time(visits["time"], options.shares))) > 1
         holdout = "time" if spread else "event" if persist else "group"
     if holdout == "time":

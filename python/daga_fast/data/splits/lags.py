@@ -12,7 +12,9 @@ CLOSE = np.array([1, 5, 20, 60]) / (24 * 60)  # reaches, in days, that hold sure
 WIDE = np.array([4, 12, 38]) / 24  # a zone or a rounding explains these, but so may a real visit
 _NEXT = 4  # a reach is compared with the lags up to this many times as long
 _BUNCHED = 4  # and must hold this many times as many rows
+_IN_TAIL = 1.5  # or this many, once a shorter reach has shown a habit
 _FEW = 5  # rows that show no habit
+_RARE = 0.01  # nor do those of a smaller share of the events
 _OFFSETS = 4  # constant offsets that one export may mix
 
 
@@ -24,43 +26,61 @@ def day_length(times: np.ndarray, dates: bool) -> float:
     return 1000 * DAY if 1e11 < first <= last < 1e13 else float(last - first) / 365 or 1.0
 
 
-def bunched(distances: np.ndarray, reach: float) -> bool:
+def bunched(distances: np.ndarray, reach: float, count: int, factor: float = _BUNCHED) -> bool:
+    """Whether far more of the distances, in days, lie within `reach` than honest returns explain.
+    `count` is the number of events, of which a habit must touch a share."""
     within = int((distances <= reach).sum())
-    beyond = int((distances <= _NEXT * reach).sum()) - within
-    return within >= max(_FEW, _BUNCHED * beyond)
+    if within < max(_FEW, _RARE * count):
+        return False
+    rivals = [float((distances <= _NEXT * reach).sum()) - within]
+    # Opening hours bunch returns too, but then also a day and a week away, on either side.
+    rivals += [(np.abs(distances - days) <= reach).sum() / 2 for days in (1, 7) if reach < days / 2]
+    return bool(within >= factor * max(rivals))
 
 
-def habitual(lags: np.ndarray, events: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def habitual(
+    lags: np.ndarray, shifted: np.ndarray, events: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Which rows a habit shows to be copies: surely, and probably.
 
     Args:
         lags: in days, from the nearest event to each row.
+        shifted: the same with every row moved by days. Where people go very often, rows are near
+            events by chance, and are so still.
         events: which of the `count` events that is.
     """
     distances, found = np.abs(lags), np.zeros(len(lags), bool)
 
-    def take(reach: float) -> bool:
+    def beats_chance(reach: float) -> bool:
+        real, by_chance = ((np.abs(some[~found]) <= reach).sum() for some in (lags, shifted))
+        return bool(real >= _BUNCHED * by_chance)
+
+    def take(reach: float, factor: float = _BUNCHED) -> bool:
         near = ~found & (distances <= reach)
         usual = len(np.unique(events[near])) > count / 2
-        if habit := usual or bunched(distances[~found], reach):
+        habit = usual or bunched(distances[~found], reach, count, factor)
+        if habit := habit and beats_chance(min(reach, WIDE[-1])):
             found[near] = True
         return habit
 
     for reach in CLOSE:
-        take(reach)
+        take(reach, _IN_TAIL if found.any() else _BUNCHED)
     for _ in range(_OFFSETS):
-        found[~found] = _at_an_offset(lags[~found])
+        found[~found] = _at_an_offset(lags[~found], count)
     sure = found & (distances <= WIDE[-1])
     for reach in WIDE[:-1]:
         take(reach)
-    # An earlier visit of days before is history, unless it is the tail of a shorter habit.
+    # A visit of days before is history, unless it is in the tail of a habit of shorter lags.
     reach = WIDE[-1]
-    while take(reach) and reach < distances.max() / _NEXT:
+    tail = distances[~found & (distances <= _NEXT * reach)]
+    goes_on = take(reach) or (len(tail) > 0 and np.median(tail) <= reach)
+    while goes_on and reach < distances.max():
         reach *= _NEXT
+        goes_on = take(reach) and _NEXT * reach < distances.max()
     return sure, found & ~sure
 
 
-def _at_an_offset(lags: np.ndarray) -> np.ndarray:
+def _at_an_offset(lags: np.ndarray, count: int) -> np.ndarray:
     """The rows at the commonest lag, if it stands out from its mirror and from lags of its size."""
     none = np.zeros(len(lags), bool)
     if len(lags) < _FEW:
@@ -70,4 +90,4 @@ def _at_an_offset(lags: np.ndarray) -> np.ndarray:
     near, mirror = np.abs(lags - offset) <= hour, np.abs(lags + offset) <= hour
     alike = ~near & (np.abs(lags - offset) <= abs(offset))
     rivals = max(_BUNCHED * np.count_nonzero(mirror), 2 * np.count_nonzero(alike), _FEW)
-    return near if counts.max() >= rivals else none
+    return near if counts.max() >= max(rivals, _RARE * count) else none

@@ -56,7 +56,7 @@ def match(data: Dataset, own: pd.DataFrame, events: pd.DataFrame) -> Matches:
         nearest = _nearest(rows, attended)
         rows["lag"] = rows["time"] - attended["time"].to_numpy()[nearest]
         day = day_length(events["time"].to_numpy(), data.dates)
-        close, probable = _by_time(rows, attended.iloc[nearest], own, events, day)
+        close, probable = _by_time(rows, attended, nearest, own, events, day)
         by_time = np.where(close | probable, nearest, -1)
         probable &= by_booking < 0
     source = np.where(by_booking >= 0, by_booking, by_time)
@@ -105,16 +105,29 @@ def _nearest(asking: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
 
 
 def _by_time(
-    rows: pd.DataFrame, nearest: pd.DataFrame, own: pd.DataFrame, events: pd.DataFrame, day: float
+    rows: pd.DataFrame,
+    attended: pd.DataFrame,
+    nearest: np.ndarray,
+    own: pd.DataFrame,
+    events: pd.DataFrame,
+    day: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which rows are sure copies of their nearest events, and which are probable ones."""
     # Among timestamps, one that falls on midnight is no date.
     has_dates = day == DAY and any((t["time"] % DAY == 0).mean() > 0.2 for t in (own, events))
-    sure = same_time(rows["time"].to_numpy(), nearest["time"].to_numpy(), has_dates)
+    times = attended["time"].to_numpy()
+    sure = same_time(rows["time"].to_numpy(), times[nearest], has_dates)
     probable, rest = np.zeros(len(rows), bool), np.flatnonzero(~sure)
     if len(rest):
-        lags, event = rows["lag"].to_numpy()[rest] / day, nearest["event"].to_numpy()[rest]
-        sure[rest], probable[rest] = habitual(lags, event, len(events))
+        moved = rows[["pair", "time"]].iloc[rest].copy()
+        towards_middle = np.where(moved["time"] < np.median(times), 1, -1)
+        moved["time"] += towards_middle * day * (7 if np.ptp(times) > 14 * day else 2)
+        sure[rest], probable[rest] = habitual(
+            lags=rows["lag"].to_numpy()[rest] / day,
+            shifted=(moved["time"].to_numpy() - times[_nearest(moved, attended)]) / day,
+            events=attended["event"].to_numpy()[nearest[rest]],
+            count=len(events),
+        )
     return sure, probable
 
 

@@ -22,7 +22,7 @@ def separated(data: Dataset, options: DataOptions) -> Dataset:
     notes, distinct, repeated, twins = list(data.notes), {}, {}, {}
     for name in _GROUP_TABLES:
         events = getattr(data, name)
-        if options.copies != "none" and (again := _duplicates(events, data.dates)).any():
+        if options.copies != "none" and (again := _duplicates(data, events)).any():
             events, repeated[name] = events[~again], events[again]
             notes.append(
                 f"{again.sum():,} {'ratings' if 'rating' in events else 'visits'} look like "
@@ -56,9 +56,13 @@ def without_copies(data: Dataset, options: DataOptions) -> Dataset:
     return replace(data, **lean)
 
 
-def _duplicates(events: pd.DataFrame, dates: bool) -> np.ndarray:
-    """Of rows that a given split parts, the held-out one stays."""
+def _duplicates(data: Dataset, events: pd.DataFrame) -> np.ndarray:
+    """Groups of the same people count as one. Of rows that a given split parts, the held-out one
+    stays."""
     order = np.argsort(-events["split"].to_numpy(), kind="stable")
+    rosters = pd.util.hash_array(-1 - np.arange(len(data.members))) * (data.members.sizes == 0)
+    np.add.at(rosters, data.members.owners(), pd.util.hash_array(data.members.items))
+    by_roster = events.assign(owner=rosters[events["owner"].to_numpy()])
     again = np.empty(len(events), bool)
-    again[order] = duplicates(events.iloc[order], dates)
+    again[order] = duplicates(by_roster.iloc[order], data.dates)
     return again

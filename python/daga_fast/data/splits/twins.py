@@ -63,10 +63,11 @@ def _recorded_again(kind: np.ndarray, times: np.ndarray, dates: bool) -> np.ndar
     gaps[order[1:]] = np.where(np.diff(kind[order]) == 0, np.diff(times[order]), np.inf)
     again = gaps == 0
     if (day := day_length(times, dates)) in (DAY, 1000 * DAY):
-        for reach in CLOSE * day:
-            if bunched(gaps[~again], reach):
+        gaps /= day
+        for reach in CLOSE:
+            if bunched(gaps[~again], reach, len(gaps)):
                 again |= gaps <= reach
-        zones, counts = np.unique(gaps[~again & (gaps <= _ZONES * day)], return_counts=True)
+        zones, counts = np.unique(gaps[~again & (gaps <= _ZONES)], return_counts=True)
         again |= np.isin(gaps, zones[(counts > len(gaps) / 10) & (counts >= _ENOUGH)])
     return again
 
