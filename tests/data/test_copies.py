@@ -7,8 +7,8 @@ import pytest
 from daga_fast.data import DataOptions, generate, load
 from daga_fast.data.protocol import ADDED, TEST, TRAIN, VALIDATION
 from daga_fast.data.splits.choosing import for_choosing
-from daga_fast.data.splits.holdout import rehearse
 from daga_fast.data.splits.pairs import attendance, pairs_of
+from daga_fast.data.splits.rehearsal import Rehearsal
 from daga_fast.data.splits.visits import copies_among
 
 from ..support import frame, random_visits
@@ -308,5 +308,7 @@ def test_one_visit_under_two_group_ids(keys):
     data = loaded(members, visits, solo, keys, split="group")
     assert repeated_in_training(data, "group_items") < 0.04
     assert (data.group_items["split"] == TEST).mean() == pytest.approx(0.1, abs=0.02)
-    rest, hidden = rehearse(data.up_to(TRAIN), np.random.default_rng(0))
-    assert not hidden[keys[0]].isin(rest.group_items[keys[0]]).any()
+    train = data.up_to(TRAIN)
+    key, hidden = train.group_items[keys[0]], Rehearsal(train).hidden(np.random.default_rng(0))
+    assert hidden.any()
+    assert not key[hidden].isin(key[~hidden]).any()

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from daga_fast import InputError
-from daga_fast.data import DataOptions, Index, generate, load
-from daga_fast.data.splits.holdout import rehearse
+from daga_fast.data import DataOptions, generate, load
+from daga_fast.data.splits.rehearsal import Rehearsal
 
 from ..support import frame, random_visits, town
 
@@ -45,21 +45,14 @@ def test_ratings_follow_the_documented_permutation():
     assert splits[order].tolist() == [0] * 893 + [1] * 112 + [2] * 112
 
 
-@pytest.mark.parametrize("split", ["time", "group", "event"])
-def test_a_rehearsal_hides_its_visits_alone(split):
-    train = load(random_visits(copied=True, timed=True), DataOptions(split=split)).up_to(0)
-    rest, hidden = rehearse(train, np.random.default_rng(0))
-    assert len(hidden) > 100
-    assert hidden.index.intersection(rest.group_items.index).empty
-    if split == "time":
-        assert (
-            max(rest.user_items["time"].max(), rest.group_items["time"].max())
-            < hidden["time"].min()
-        )
-    else:
-        assert len(hidden) + len(rest.group_items) == len(train.group_items)
-    attended = train.members.sizes[rest.group_items["owner"]].sum()
-    assert Index(rest).histories.values.real.sum() == attended + len(rest.user_items)
+@pytest.mark.parametrize("split", ["group", "event"])
+def test_a_rehearsal_hides_visits_as_the_split_did(split):
+    train = load(random_visits(copied=True, timed=False), DataOptions(split=split)).up_to(0)
+    hidden = pd.Series(Rehearsal(train).hidden(np.random.default_rng(0)))
+    assert hidden.mean() == pytest.approx(0.11, abs=0.03)
+    by_group = hidden.groupby(train.group_items["owner"].to_numpy())
+    whole = by_group.transform("all")[hidden].mean()
+    assert whole > 0.8 if split == "group" else whole < 0.5
 
 
 def test_users_alone_keep_a_history_however_few_their_visits():

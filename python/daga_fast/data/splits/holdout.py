@@ -1,4 +1,4 @@
-"""Holds events out: for validation and test, and again within training for the evidence model."""
+"""Holds events out for validation and test."""
 
 from dataclasses import replace
 

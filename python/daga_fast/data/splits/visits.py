@@ -54,7 +54,8 @@ def copies_among(batch: Dataset) -> np.ndarray:
     matches = match(batch, own, visits)
     found = matches.rows["sure"]
     if batch.protocol.copies != "none":
-        found = found | matches.rows["probable"] | _counted_off(matches, 1)
+        possible = _counted_off(matches, _rows_for_each_visit(matches))
+        found = found | matches.rows["probable"] | possible
     return _marked(own, found)
 
 
