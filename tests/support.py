@@ -15,6 +15,8 @@ def quick(name):
         return {"epochs": 3}
     if name in ("popular", "votes", "usual", "recent"):
         return {}
+    if name in ("groupim", "agree"):
+        return {"width": 16, "epochs": 2}
     if name == "counts":
         return {"evidence_steps": 60}
     return {"daga-plus": QUICK, "daga-paper": {**NETWORK, "finetune_epochs": 1}}.get(name, NETWORK)

@@ -17,6 +17,8 @@ from .daga.settings import PAPER, DagaSettings
 from .interfaces import Model, NoSettings, Ranker, Rater
 from .ratings.paper import RatingModel, RatingSettings
 from .ratings.plus import RatingPlus, RatingPlusSettings
+from .rivals.agree import Agree, AgreeSettings
+from .rivals.groupim import GroupIM, GroupIMSettings
 
 __all__ = ["MODELS", "Model", "Ranker", "Rater"]
 
@@ -33,6 +35,8 @@ MODELS = {
     "daga-paper": Preset(DagaModel, PAPER),
     "ca-mcgrs": Preset(RatingPlus, RatingPlusSettings()),
     "ca-mcgrs-paper": Preset(RatingModel, RatingSettings()),
+    "groupim": Preset(GroupIM, GroupIMSettings()),
+    "agree": Preset(Agree, AgreeSettings()),
     "popular": Preset(Popular, NoSettings()),
     "votes": Preset(Votes, NoSettings()),
     "usual": Preset(Usual, NoSettings()),

@@ -1,0 +1,1 @@
+"""Two of the DAGA paper's baselines, GroupIM and AGREE."""
