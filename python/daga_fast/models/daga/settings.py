@@ -1,10 +1,14 @@
 """DAGA's settings. docs/models.md describes each."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 from ...errors import InputError
 from ...settings import Amount, Count, Share, Size
+
+Epsilon = Annotated[float, msgspec.Meta(ge=1e-12, le=1)]
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,12 @@ class DagaSettings:
     dropout: Share = 0.2
     negatives: Count = 5
     mi_weight: Amount = 1.0
+    initial_layers: Literal["glorot", "orthogonal"] = "glorot"
+    initial_tables: Literal["glorot", "wide"] = "glorot"
+    initial_bias: Literal["zero", "popularity"] = "zero"
     batch_size: Size = 256
     learning_rate: Amount = 2e-3
+    primary_epsilon: Epsilon = 1e-8
     anneal: bool = True
     pretrain_epochs: Count = 20
     finetune_epochs: Count = 0
@@ -42,7 +50,11 @@ PAPER = DagaSettings(
     residual=False,
     shared_items=False,
     dropout=0.0,
+    initial_layers="orthogonal",
+    initial_tables="wide",
+    initial_bias="popularity",
     learning_rate=5e-3,
+    primary_epsilon=1e-4,
     anneal=False,
     pretrain_epochs=100,
     finetune_epochs=100,
