@@ -38,8 +38,12 @@ def verdict(race: Race) -> str:
     return f"{' and '.join(goals)}: {'met' if race.met else '**missed**'}"
 
 
+def _listed(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
+
+
 def _form(timing: Timing) -> str:
-    return ", ".join(filter(None, [timing.contender, timing.precision]))
+    return _listed(timing.contender, timing.precision)
 
 
 def _megabytes(timing: Timing) -> str:
@@ -100,7 +104,7 @@ def console(races: list[Race]) -> str:
         ours = race.ours
         floor = ours.floor_ms and f"floor {duration(ours.floor_ms)}"
         facts = [speed(ours, ours.ms), ours.precision, _megabytes(ours), floor, verdict(race)]
-        lines.append(f"{ours.work}, {ours.shape}: {', '.join(filter(None, facts))}")
+        lines.append(f"{_listed(ours.work, ours.shape)}: {_listed(*facts)}")
         lines += [
             f"    {_form(rival):<38}{duration(rival.ms):>10}{times(rival.ms / ours.ms):>9}"
             f"{_megabytes(rival):>10}"

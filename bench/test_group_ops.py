@@ -108,8 +108,12 @@ def test_attention(race, shape, contender):
     swept=["padded SDPA, compiled"],
 )
 @shapes()
-def test_layer_on_padded_input(race, shape, contender):
-    """The rivals that unpad leave zeros where the input is padding."""
+@pytest.mark.parametrize("call", ["with a padding mask", "with offsets"])
+def test_layer_on_padded_input(race, shape, contender, call):
+    """Given a mask, the layer also computes outputs for the padding, as nn.MultiheadAttention does.
+    Whoever unpads, as the call with offsets does, leaves zeros there."""
+    if call == "with offsets" and contender.startswith("padded"):
+        pytest.skip("it has lost to the rivals that unpad")
     offsets = shape.offsets()
     real, order = (layout := plain.Layout(offsets)).real, layout.by_size
     places = real.flatten().nonzero()[order, 0]  # of the real rows, with the groups sorted by size
@@ -120,7 +124,7 @@ def test_layer_on_padded_input(race, shape, contender):
         three = mlp.reference(rows.view(len(rows), FACTORS, -1), *weights)
         return three.view(len(rows), 3, FACTORS, HEADS, -1).unbind(1)
 
-    def ours(x, *_):
+    def masked(x, *_):
         return layer(x, x, x, ~real, need_weights=False)[0]
 
     def padded(x, *weights):
@@ -128,19 +132,25 @@ def test_layer_on_padded_input(race, shape, contender):
         return plain.attention_padded(q, k, v, real).flatten(2)
 
     def unpadded(x, *weights):
-        attend = plain.attention_by_pairs if "pairs" in contender else plain.attention_by_size
-        rows = x.flatten(0, 1)
-        out = attend(*qkv(rows.index_select(0, places), weights), by_size).flatten(1)
-        return torch.zeros_like(rows).index_copy(0, places, out).view_as(x)
+        rows = x.flatten(0, 1).index_select(0, places)
+        if contender == "ours":
+            out = layer(rows, offsets=by_size.offsets, need_weights=False)[0]
+        else:
+            attend = plain.attention_by_pairs if "pairs" in contender else plain.attention_by_size
+            out = attend(*qkv(rows, weights), by_size).flatten(1)
+        return x.new_zeros(real.numel(), shape.width).index_copy_(0, places, out).view_as(x)
 
-    run = ours if contender == "ours" else unpadded if "unpadded" in contender else padded
+    if contender == "ours":
+        run = unpadded if call == "with offsets" else masked
+    else:
+        run = padded if contender.startswith("padded") else unpadded
     leaves = shape.floats(*real.shape, shape.width), *layer.parameters()
     if shape.dtype == torch.float32:
         with torch.no_grad():
-            torch.testing.assert_close(run(*leaves)[real], ours(*leaves)[real])
+            torch.testing.assert_close(run(*leaves)[real], masked(*leaves)[real])
     work = qkv_multiply_adds(shape, layout.rows) + attention_multiply_adds(shape, layout)
     run = backward_of(variant(contender, run), *leaves)
-    shape.race(race, "`FactorAttention` on padded groups", contender, run, PASSES * work)
+    shape.race(race, f"`FactorAttention` {call}", contender, run, PASSES * work)
 
 
 @contenders("PyG", "segment_reduce", "eager", "compiled")

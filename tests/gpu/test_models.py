@@ -46,8 +46,12 @@ def fit(name, device, settings, **options):
         return model.fit(generate.ratings(200, 12, 20), **RATED, **options)
 
 
+def epochs(model):
+    return [record for record in model.history if "loss" in record]
+
+
 def losses(model):
-    return [epoch["loss"] for epoch in model.history]
+    return [epoch["loss"] for epoch in epochs(model)]
 
 
 def assert_same_run(first, second):
@@ -80,11 +84,11 @@ def test_a_model_takes_in_new_items(gpu):
     assert "new" in model.recommend(["0"], k=100)["item"].tolist()
 
 
-@pytest.mark.parametrize("name", ["daga"])
+@pytest.mark.parametrize("name", ["daga", "ca-mcgrs", "ca-mcgrs-paper"])
 def test_replayed_steps_equal_eager_ones(gpu, name, monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", capture := mock.Mock(wraps=torch.cuda.graph))
     replayed = fit(name, gpu, tiny(name))
-    assert capture.call_count == len({epoch["phase"] for epoch in replayed.history})
+    assert capture.call_count == len({epoch["phase"] for epoch in epochs(replayed)})
     capture.reset_mock()
     monkeypatch.setattr(step, "_WARM_UP", 1000)
     assert_same_run(replayed, fit(name, gpu, tiny(name)))
