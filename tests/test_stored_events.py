@@ -8,12 +8,13 @@ import torch
 
 from daga_fast import InputError, Recommender
 from daga_fast.cli import main
+from daga_fast.data import generate
 from daga_fast.server.keeper import Keeper
 from daga_fast.storage import events
 from daga_fast.training import trainer
 
 from .club import club, holds
-from .support import NETWORK, frame
+from .support import NETWORK, RATED, frame
 
 
 def post(folder, *requests):
@@ -51,6 +52,31 @@ def test_a_load_gives_the_answers_of_the_server_that_took_the_events(tmp_path):
     assert got[["item", "title"]].equals(want[["item", "title"]])
     assert got["score"].tolist() == pytest.approx(want["score"].tolist(), abs=1e-4)
     assert visited(tmp_path, "eve") == "ww"
+
+
+def test_a_load_takes_the_same_rows_for_copies_as_the_server_did(tmp_path):
+    retrain(tmp_path, club(timed=True))
+    served = post(
+        tmp_path,
+        visit("v", "cy", time=19),
+        {"group_items": [{"group": "duo", "item": "w", "time": 20}]},
+        visit("w", "cy", time=20),
+    )
+    assert len(Recommender.load(tmp_path).data.user_items) == len(served.data.user_items)
+    assert visited(tmp_path, "cy") == "v"
+
+
+def test_ratings_are_stored_and_count_once_after_retraining(tmp_path):
+    tables = generate.ratings(300)
+    Recommender(epochs=1).fit(tables, out=tmp_path, **RATED)
+    row = {"user": "eve", "item": 3, "rating": 4, "food": 5, "occasion": "lunch"}
+    post(tmp_path, {"user_ratings": [row]})
+    tables["user_ratings"] = [*tables["user_ratings"].to_dict("records"), row]
+    for _ in range(2):
+        data = Recommender.load(tmp_path).data
+        hers = data.user_ratings[data.user_ratings["owner"] == data.users.lookup["eve"]]
+        assert hers[["rating", "criterion0"]].to_numpy().tolist() == [[4, 5]]
+        Recommender(epochs=1).fit(tables, out=tmp_path, overwrite=True, **RATED)
 
 
 def test_an_update_takes_each_event_in_once(tmp_path):

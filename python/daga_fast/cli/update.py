@@ -9,13 +9,14 @@ from ..errors import InputError
 from ..recommender import Recommender
 from ..storage import trained
 from . import text
-from .shared import Result
+from .shared import Result, data_source
 
 
 def run(args: Namespace) -> Result:
     path, readmitted = Path(args.folder), id_list(args.readmit_user)
-    if not (args.add or args.remove_user or readmitted):
-        raise InputError("update needs --add, --remove-user or --readmit-user")
+    added = data_source(args.add, args) if args.add or args.table else None
+    if not (added or args.remove_user or readmitted):
+        raise InputError("update needs --add, --table, --remove-user or --readmit-user")
     if both := set(readmitted).intersection(id_list(args.remove_user)):
         raise InputError(f"{sample(both)} cannot be both removed and readmitted")
     with trained.changing(path):
@@ -23,8 +24,8 @@ def run(args: Namespace) -> Result:
             trained.readmit(path, readmitted)
         model = Recommender.load(path)
         before = _rows(model)
-        if args.add:
-            model.add(args.add)
+        if added:
+            model.add(added)
         if args.remove_user:
             model.remove_users(args.remove_user)
         model.save(path, overwrite=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from ..data import Dataset
-from ..data.dataset import EVENT_TABLES
 from ..errors import InputError
 from ..recommender import Recommender
 from ..serving import answers
@@ -30,26 +29,29 @@ class Served:
     stamp: object  # of the manifest
     position: Position  # of the last stored event that the model holds
     trained_at: float
-    newest_event: float
+    last_arrival: float  # of an event
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> "Served":
         stamp = folder.stamp(path, folder.MODEL)  # first: a later change then causes another load
         trained = storage.load(path, device)
         model, origin = Recommender.of(trained), trained.origin
-        # The first answer builds the indexes, and no client should wait for that.
+        # The first add and the first answer build indexes, and no client should wait for that.
+        model.add({})
         anyone = Request([next(iter(trained.data.users.lookup), "nobody")])
         query = Query(new_items_only=model.new_items_only)
         with model.live.reading(query) as (scorer, index):
             answers.recommend_each(scorer, index, [anyone], query, k=1)
         (position,) = origin.positions.values()
-        newest = _newest_date(trained.data) or _last_written(path)
-        return cls(model, trained.data, stamp, position, origin.trained_at, newest)
+        return cls(model, trained.data, stamp, position, origin.trained_at, _last_written(path))
+
+    @property
+    def newest_event(self) -> float:
+        return self.model.live.newest_time or self.last_arrival
 
     def add(self, new: Events) -> None:
         self.model.live.add(new, replay.reading(self.model.options))
-        happened = rows.newest(new) if self.loaded.dates else time.time()
-        self.newest_event = max(self.newest_event, happened or 0)
+        self.last_arrival = time.time()
 
 
 class Keeper:
@@ -146,11 +148,6 @@ class Keeper:
             new.take_over(old)
             self._store, self.served.stamp = new, object()
             old.close()
-
-
-def _newest_date(data: Dataset) -> float | None:
-    tables = (getattr(data, name) for name in EVENT_TABLES if data.dates)
-    return max((float(t["time"].max()) for t in tables if "time" in t and len(t)), default=None)
 
 
 def _last_written(path: Path) -> float:

@@ -17,6 +17,7 @@ def storable(tables: Tables, data: Dataset, options: DataOptions) -> tuple[Event
     """The rows that may be added, with only the columns that a model uses; and notes."""
     if not any(tables.values()):
         raise InputError('there are no rows; send tables by name, as {"user_items": [{...}]}')
+    options = options.with_defaults(contexts=list(data.contexts), criteria=data.criteria)
     read = read_tables({name: rows for name, rows in tables.items() if rows}, options)
     if any(records.split is not None for records in read.values()):
         raise InputError("a new event is in no split; leave that column out")
@@ -24,13 +25,6 @@ def storable(tables: Tables, data: Dataset, options: DataOptions) -> tuple[Event
         name: _rows(records) for name, records in admitted(read, data).items() if len(records)
     }
     return events, [note for records in read.values() for note in records.notes]
-
-
-def newest(events: Events) -> float | None:
-    """In Unix seconds, if any row has a date."""
-    times = [row.get(TIME) for rows in events.values() for row in rows]
-    dates = [time for time in times if isinstance(time, str)]
-    return datetime.datetime.fromisoformat(max(dates)).timestamp() if dates else None
 
 
 def _rows(records: Records) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from ..serving import answers
 from ..serving.query import Query
 from ..serving.requests import Request
 from . import notices
-from .bodies import Receipt, Recommend, Score, Tables
+from .bodies import Question, Receipt, Recommend, Score, Tables
 from .keeper import Keeper
 
 POLL_SECONDS = 0.2
@@ -47,7 +47,7 @@ class Service:
             self._writer.shutdown()
 
     async def recommend(self, body: Recommend, size: int) -> Answer:
-        if body.explain or body.k > _QUICK_ITEMS or size > _QUICK_BYTES:
+        if _may_be_slow(body, size) or body.k > _QUICK_ITEMS:
             return await asyncio.to_thread(self._recommend_one, body)
         loop = asyncio.get_running_loop()
         if not self._questions:
@@ -57,7 +57,7 @@ class Service:
         return await answer
 
     async def score(self, body: Score, size: int) -> Answer:
-        if body.explain or size > _QUICK_BYTES:
+        if _may_be_slow(body, size):
             return await asyncio.to_thread(self._score, body)
         return self._score(body)
 
@@ -137,6 +137,11 @@ class Service:
 
     async def _on_writer(self, work: Callable, *arguments: object) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._writer, work, *arguments)
+
+
+def _may_be_slow(body: Question, size: int) -> bool:
+    """A time in the past needs an index of its own."""
+    return body.explain or body.time is not None or size > _QUICK_BYTES
 
 
 def _with(answer: Answer, warnings: list[str]) -> Answer:

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..data import DataOptions, Dataset, updates
+from ..data import DataOptions, Dataset
 from ..data.bookings import SavedBookings, hashed
+from ..data.dataset import EVENT_TABLES
 from ..data.ids import id_key
 from ..data.io import Texts
 from ..data.records import LAYOUT
+from ..data.updates import GrowingData
 from ..errors import InputError
 from .events import TIME, Entry, Events, Position
 
-_VISITS = {"user_items": "user", "group_items": "group"}  # with the column that names the owner
+_OWNERS = {name: LAYOUT[name][0] for name in EVENT_TABLES}  # the column, "user" or "group"
 Visit = tuple[str, str, str]  # table, owner, item
 
 
@@ -24,9 +26,10 @@ def reading(options: DataOptions) -> DataOptions:
 
 def with_stored(data: Dataset, log: list[Events], options: DataOptions) -> Dataset:
     """As if each had been added in turn, but in a few large steps."""
+    growing = GrowingData(data)
     for alike in _batches(without_removed(log, data)):
-        data = _with_batch(data, alike, reading(options))
-    return data
+        _add(growing, alike, reading(options))
+    return growing.data
 
 
 def without_removed(log: list[Events], data: Dataset) -> list[Events]:
@@ -83,14 +86,14 @@ def beyond_export(log: list[Events], export: Dataset, previous: Dataset) -> list
     """
 
     def visit(name: str, row: dict[str, Any]) -> Visit | None:
-        if name not in _VISITS:
+        if name not in _OWNERS:
             return None
         columns = _table_of(export, name).columns
         if (TIME in row and "time" in columns) or (row.get("booking") and "booking" in columns):
             return None
-        return name, id_key(row[_VISITS[name]]), id_key(row["item"])
+        return name, id_key(row[_OWNERS[name]]), id_key(row["item"])
 
-    visits = (visit(name, row) for name in _VISITS for row in _rows(log, name))
+    visits = (visit(name, row) for name in _OWNERS for row in _rows(log, name))
     logged = Counter(filter(None, visits))
     before = _counted(previous, logged) - logged
     gained = _counted(export, logged) - before
@@ -110,7 +113,7 @@ def beyond_export(log: list[Events], export: Dataset, previous: Dataset) -> list
 
 def _missing_members(log: list[Events], export: Dataset, previous: Dataset) -> Events:
     """The members of the log's groups that only the previous data knows."""
-    named = {row["group"] for name in ("members", "group_items") for row in _rows(log, name)}
+    named = {row["group"] for name in LAYOUT for row in _rows(log, name) if "group" in LAYOUT[name]}
     groups = [
         g for g in sorted(named) if g in previous.groups.lookup and g not in export.groups.lookup
     ]
@@ -123,14 +126,14 @@ def _missing_members(log: list[Events], export: Dataset, previous: Dataset) -> E
 
 
 def _table_of(data: Dataset, name: str) -> Any:
-    return data.group_items if data.protocol.users_as_groups else getattr(data, name)
+    return getattr(data, name.replace("user", "group") if data.protocol.users_as_groups else name)
 
 
 def _counted(data: Dataset, wanted: Counter[Visit]) -> Counter[Visit]:
     """How often `data` holds each visit, at least for the wanted ones."""
     counts: Counter[Visit] = Counter()
     items = [data.items.lookup.get(item, -1) for _, _, item in wanted]
-    for name, owner in _VISITS.items():
+    for name, owner in _OWNERS.items():
         table = getattr(data, name)
         table = table[table["item"].isin(items)]
         owners, visited = table["owner"].to_numpy(), data.items.names[table["item"].to_numpy()]
@@ -140,15 +143,16 @@ def _counted(data: Dataset, wanted: Counter[Visit]) -> Counter[Visit]:
             alone = data.members.sizes[owners] == 1
             names = data.users.names[data.members.take(owners[alone]).items]
             pairs = zip(names, visited[alone], strict=True)
-            counts.update(("user_items", id_key(user), id_key(item)) for user, item in pairs)
+            own = name.replace("group", "user")
+            counts.update((own, id_key(user), id_key(item)) for user, item in pairs)
     return counts
 
 
 def _batches(log: list[Events]) -> Iterator[list[Events]]:
-    """Items and members first, then the visits of requests that have the same form.
+    """Items and members first. Then the groups' events, of which members' rows may be copies.
 
-    Which rows are copies of a group's visit depends on what is added together, so a request with
-    both kinds of visits shares a batch with no request that has one kind.
+    Requests of one form share a batch, unless they have both kinds of visits: there, what is
+    added together decides which rows are copies.
     """
     items: dict[str, dict[str, Any]] = {}
     for row in _rows(log, "items"):
@@ -162,19 +166,23 @@ def _batches(log: list[Events]) -> Iterator[list[Events]]:
         if visits := {n: rows for n, rows in events.items() if n not in ("items", "members")}:
             form = frozenset((name, *rows[0]) for name, rows in visits.items())
             alike.setdefault(form, []).append(visits)
-    yield from alike.values()
+    for batch in sorted(alike.values(), key=lambda batch: "group_items" not in batch[0]):
+        if {"user_items", "group_items"} <= batch[0].keys():
+            yield from ([events] for events in batch)
+        else:
+            yield batch
 
 
-def _with_batch(data: Dataset, batch: list[Events], options: DataOptions) -> Dataset:
-    tables = {name: list(_rows(batch, name)) for name in batch[0]}
+def _add(growing: GrowingData, batch: list[Events], options: DataOptions) -> None:
     try:
-        return updates.with_events(data, tables, options)
+        growing.add({name: list(_rows(batch, name)) for name in batch[0]}, options)
     except InputError:
         if len(batch) == 1:
             raise
-    # Requests that were each fine may not be one table, as some checks look at a whole column.
-    half = len(batch) // 2
-    return _with_batch(_with_batch(data, batch[:half], options), batch[half:], options)
+        # Requests that were each fine may not be one table, as some checks look at a whole column.
+        half = len(batch) // 2
+        _add(growing, batch[:half], options)
+        _add(growing, batch[half:], options)
 
 
 def _rows(log: list[Events], name: str) -> Iterator[dict[str, Any]]:
