@@ -1,1 +1,1 @@
-"""Triton kernels and their launchers. `daga_fast.ops` checks the arguments and calls them."""
+"""Triton kernels and their launchers, which take named tensors and check them."""

@@ -6,18 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .catalog import (
-    DEPTH,
-    ENTRIES,
-    ITEMS,
-    NAN_SCORE,
-    chunks,
-    list_items,
-    list_range,
-    logits_tile,
-    row_tile,
-    tile_of,
-)
+from .arguments import require
+from .catalog import ENTRIES, Block, logits_tile, tile_of
+from .lists import NAN_SCORE, ItemLists, list_arguments, list_items, list_range
 from .tiles import store_tile
 
 RUN = 32
@@ -31,7 +22,9 @@ def scores_kernel(
     x: tl.tensor,
     table: tl.tensor,
     bias: tl.tensor,
+    products: tl.tensor,
     scores: tl.tensor,
+    stride: int,
     rows: int,
     items: int,
     width: int,
@@ -41,8 +34,8 @@ def scores_kernel(
 ) -> None:
     r, tile = tile_of(tl.program_id(0), rows, ROWS)
     n = tile * ITEMS + tl.arange(0, ITEMS)
-    logits = logits_tile(x, table, bias, r, n, rows, items, width, DEPTH)
-    store_tile(scores, r, n, items, rows, items, logits)
+    logits = logits_tile(x, table, bias, products, r, n, stride, rows, items, width, DEPTH)
+    store_tile(scores, r, n, stride, rows, stride, logits)
 
 
 @triton.jit
@@ -51,13 +44,14 @@ def boost_kernel(
     boosts: tl.tensor,
     first_row: int,
     first_item: int,
-    block_items: int,
+    stride: int,
+    items: int,
     ids: tl.tensor,
     offsets: tl.tensor,
     selected: tl.tensor,
     count: int,
     entries: int,
-    items: int,
+    catalog: int,
     fault: tl.tensor,
     ENTRIES: tl.constexpr,
 ) -> None:
@@ -65,8 +59,8 @@ def boost_kernel(
     begin, end = list_range(first_row + row, offsets, selected, count, entries, fault)
     for start in range(begin, end, ENTRIES):
         e = start + tl.arange(0, ENTRIES)
-        n = list_items(ids, e, end, items, fault) - first_item
-        at, inside = scores + row * block_items + n, (n >= 0) & (n < block_items)
+        n = list_items(ids, e, end, catalog, fault) - first_item
+        at, inside = scores + row * stride + n, (n >= 0) & (n < items)
         if boosts is None:
             tl.store(at, -float("inf"), inside)
         else:
@@ -110,41 +104,64 @@ def _keys(scores: Tensor, chosen: Tensor | None, first_item: int, fault: Tensor)
     runs = triton.cdiv(items, RUN) if chosen is None else chosen.shape[1]
     keys = scores.new_empty((rows, runs if chosen is None else runs * RUN), dtype=torch.int64)
     grid = (rows * triton.cdiv(runs, RUNS),)
-    keys_kernel[grid](scores, chosen, keys, fault, first_item, items, runs, RUNS, RUN)
+    keys_kernel[grid](
+        scores=scores,
+        chosen=chosen,
+        keys=keys,
+        fault=fault,
+        first_item=first_item,
+        items=items,
+        runs=runs,
+        RUNS=RUNS,
+        RUN=RUN,
+    )
     return keys
 
 
+def _scores(block: Block) -> Tensor:
+    """[rows, stride], -inf past the last item."""
+    scores = block.x.new_empty((len(block.x), block.stride), dtype=torch.float32)
+    scores_kernel[(block.row_tiles * block.item_tiles,)](**block.tile_arguments(), scores=scores)
+    return scores
+
+
 def topk(
+    *,
     x: Tensor,
     table: Tensor,
     bias: Tensor | None,
-    lists: tuple,
+    listed: ItemLists | None,
     boosts: Tensor | None,
     fault: Tensor,
     top_scores: Tensor,
     top_items: Tensor,
 ) -> None:
-    (rows, width), items, k = x.shape, len(table), top_items.shape[1]
-    height, length = chunks(rows, items, 4)
-    for row in range(0, rows, height):
-        down = slice(row, row + height)
-        best = torch.full_like(top_items[down], NO_KEY.value)
-        for item in range(0, items, length):
-            vectors = table[item : item + length]
-            biases = None if bias is None else bias[item : item + length]
-            scores = x.new_empty((len(best), len(vectors)), dtype=torch.float32)
-            tile = row_tile(len(best))
-            grid = (triton.cdiv(len(best), tile) * triton.cdiv(len(vectors), ITEMS),)
-            sizes = *scores.shape, width, tile, ITEMS, DEPTH
-            scores_kernel[grid](x[down], vectors, biases, scores, *sizes)
-            if lists[0] is not None:
+    """Listed items get their boost, or without boosts are excluded."""
+    whole, k = Block.checked(x, table, bias), top_items.shape[1]
+    lists = None if listed is None else list_arguments(listed, x, len(table), fault)
+    require(x, torch.float32, (0,) if listed is None else listed.items.shape, boosts=boosts)
+    require(x, torch.float32, (len(x), k), top_scores=top_scores)
+    require(x, torch.int64, (len(x), k), top_items=top_items)
+    for run in whole.split(top_scores.itemsize) if len(x) else ():
+        rows = run[0].rows
+        best = torch.full_like(top_items[rows], NO_KEY.value)
+        for block in run:
+            scores, first_item = _scores(block), block.first_item
+            if lists is not None:
                 boost_kernel[(len(best),)](
-                    scores, boosts, row, item, len(vectors), *lists, fault, 4 * ENTRIES
+                    scores=scores,
+                    boosts=boosts,
+                    first_row=block.first_row,
+                    first_item=first_item,
+                    stride=block.stride,
+                    items=len(block.table),
+                    **lists,
+                    ENTRIES=ENTRIES,
                 )
-            maxima = _keys(scores, None, item, fault)
+            maxima = _keys(scores, None, first_item, fault)
             chosen = maxima.topk(min(k, maxima.shape[1]), sorted=False).indices
-            best = torch.cat([best, _keys(scores, chosen, item, fault)], 1).topk(k).values
+            best = torch.cat([best, _keys(scores, chosen, first_item, fault)], 1).topk(k).values
         ordered, missing = (best >> 32).int(), best == NO_KEY.value
         bits = ordered ^ ((ordered >> 31) & LAST_ITEM.value)
-        top_scores[down] = bits.view(torch.float32).masked_fill(missing, -torch.inf)
-        top_items[down] = (LAST_ITEM.value - (best & LAST_ITEM.value)).masked_fill(missing, -1)
+        top_scores[rows] = bits.view(torch.float32).masked_fill(missing, -torch.inf)
+        top_items[rows] = (LAST_ITEM.value - (best & LAST_ITEM.value)).masked_fill(missing, -1)

@@ -36,3 +36,9 @@ def store_tile(
 def product(a: tl.tensor, b: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """a @ b with operands in `dtype` and float32 sums. Triton's default for float32 is TF32."""
     return tl.dot(a.to(dtype), b.to(dtype), input_precision="ieee")
+
+
+@triton.jit
+def load_row(vector: tl.tensor, j: tl.tensor, width: int) -> tl.tensor:
+    """A vector, as a row that broadcasts over a tile."""
+    return tl.load(vector + j, j < width, other=0.0)[None, :]

@@ -1,4 +1,4 @@
-// Adam's step on the CPU, with torch's default betas and epsilon.
+// Adam's step on the CPU, with torch's default betas.
 #pragma once
 
 #include <cmath>
@@ -26,31 +26,37 @@ struct AdamStep {
 
 struct AdamState {
   float *values, *mean, *square, *steps;
-  double rate;
+  double rate, epsilon;
 
-  // From an AdamState of optim/state.py, for a parameter of `size` numbers.
-  static AdamState read(Arguments args, Index size) {
-    return {args.flat("values", size), args.flat("mean", size), args.flat("square", size),
-            args.tensor<float>("steps", {}), args.real("rate")};
+  // From an AdamState of optim/table_step.py, for a parameter of `size` numbers.
+  static AdamState read(Arguments args, Index size, double rate) {
+    return {args.flat("values", size),
+            args.flat("mean", size),
+            args.flat("square", size),
+            args.tensor<float>("steps", {}),
+            rate,
+            args.real("epsilon")};
   }
 
   // Counts one more step.
   AdamStep advance() const {
     const double t = ++*steps, root = std::sqrt(1 - std::pow(0.999, t));
-    return {values, mean, square, float(rate * root / (1 - std::pow(0.9, t))), float(1e-8 * root)};
+    return {values, mean, square, float(rate * root / (1 - std::pow(0.9, t))),
+            float(epsilon * root)};
   }
 };
 
-// One step of each parameter in `updates`, a list of Update of optim/state.py.
+// One step of each parameter in `updates`, a list of Update of optim/table_step.py.
 void adam(Arguments& args) {
   struct Update {
     AdamState state;
     Tensor<float> grad;
   };
+  const double rate = args.real("rate");
   std::vector<Update> updates;
   for (Arguments& update : args.records("updates")) {
     const auto grad = update.flat("grad");
-    updates.push_back({AdamState::read(update.record("state"), grad.sizes[0]), grad});
+    updates.push_back({AdamState::read(update.record("state"), grad.sizes[0], rate), grad});
   }
   const Call& call = args.start();
 

@@ -12,7 +12,6 @@
 
 namespace daga {
 
-constexpr int kSlices = 1;                             // tasks that share one group's work
 constexpr int kFactorLanes = kLanes < 8 ? kLanes : 8;  // factors that a task takes at once
 constexpr int kRowVectors = 12;  // vectors of a row that a task keeps in registers
 constexpr int kGather = 64;      // ids collected before their rows are read

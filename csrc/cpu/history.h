@@ -1,5 +1,4 @@
-// history_bag's gradient on the CPU. Entries are sorted by item, so that a tile of the table's
-// gradient is finished while it is in cache.
+// history_bag on the CPU.
 #pragma once
 
 #include "cpu/buckets.h"
@@ -9,6 +8,59 @@
 
 namespace daga {
 
+template <class T>
+struct HistoryForward : Histories {
+  static constexpr Index kSpan = kRowVectors * kLanes;  // columns that one task covers
+  static constexpr int kAhead = 8;                      // table rows asked for early
+  const T* table;
+  float *bags, *scales;
+
+  // Calls `f(v, column, columns left)` for each vector of a span.
+  template <class F>
+  DAGA_INLINE void columns(Index span, F f) const {
+    const Index first = span * kSpan;
+    if (first + kSpan <= width) {
+      DAGA_UNROLL
+      for (int v = 0; v < kRowVectors; ++v) f(v, first + v * kLanes, kLanes);
+    } else {
+      DAGA_UNROLL
+      for (int v = 0; v < kRowVectors; ++v)
+        if (first + v * kLanes < width) f(v, first + v * kLanes, width - first - v * kLanes);
+    }
+  }
+
+  DAGA_INLINE void operator()(Index row, Index span) const {
+    Vec total[kRowVectors] = {};
+    auto add = [&](const Index* items, int count) {
+      for (int i = -kAhead; i < count; ++i) {
+        if (i + kAhead < count)
+          prefetch(table + items[i + kAhead] * width + span * kSpan, smaller(width, kSpan));
+        if (i < 0) continue;
+        const T* from = table + items[i] * width;
+        columns(span, [&](int v, Index d, Index n) { total[v] += load(from + d, n); });
+      }
+    };
+    const float by = scale(visit(row, 0, 1, {0, lists.catalog}, add));
+    columns(span,
+            [&](int v, Index d, Index n) { store(bags + row * width + d, total[v] * by, n); });
+    if (span == 0) scales[row] = by;
+  }
+};
+
+// `bags` is float32, whatever the table is.
+void history_forward(Arguments& args) {
+  const HistoryInputs in(args);
+  float* bags = args.tensor<float>("bags", {in.rows, in.width});
+  const Call& call = args.start(in.table.dtype);
+  with_dtype(call.dtype, [&](auto tag) {
+    using T = decltype(tag);
+    const HistoryForward<T> kernel{in.histories, in.table.as<T>(), bags, in.scales};
+    launch(call, in.rows, ceil_div(in.width, kernel.kSpan), in.rows * in.width * 16, kernel);
+  });
+}
+
+// Entries are sorted by item, so that a tile of the table's gradient is finished while it is in
+// cache.
 class HistoryGradient {
  public:
   const TableSink sink;

@@ -7,13 +7,13 @@
 #include "cpu/discriminator.h"
 #include "cpu/history.h"
 #include "cpu/mlp.h"
+#include "cpu/pool.h"
+#include "cpu/project.h"
 #include "cpu/pruned_topk.h"
 #include "cpu/table_step.h"
 
 #include "shared/attention_entry.h"
 #include "shared/bind.h"
-#include "shared/discriminator.h"
-#include "shared/pool.h"
 
 // The modules that this CPU can run, slowest first.
 static pybind11::list instruction_sets() {

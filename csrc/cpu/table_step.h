@@ -8,15 +8,15 @@
 
 namespace daga {
 
-// From a HistoryUpdate of optim/state.py.
+// From a HistoryUpdate of optim/cpu.py.
 struct HistoryUpdate {
   const Tensor<float> table;
   const AdamState state;
   const BagGradient factors;
 
-  explicit HistoryUpdate(Arguments args)
+  HistoryUpdate(Arguments args, double rate)
       : table(args.record("state").tensor<float>("values", {kAnySize, kAnySize})),
-        state(AdamState::read(args.record("state"), table.sizes[0] * table.sizes[1])),
+        state(AdamState::read(args.record("state"), table.sizes[0] * table.sizes[1], rate)),
         factors(BagGradient::read(args.record("factors"), table.sizes[0], table.sizes[1])) {}
 
   HistoryGradient start(const Call& call) const {
@@ -25,7 +25,7 @@ struct HistoryUpdate {
 };
 
 void history_step(Arguments& args) {
-  const HistoryUpdate history(args.record("history"));
+  const HistoryUpdate history(args.record("history"), args.real("rate"));
   const Call& call = args.start();
   history.start(call).run(call);
 }
@@ -35,12 +35,12 @@ void history_step(Arguments& args) {
 void catalog_step(Arguments& args) {
   const SoftmaxGradient factors(args.record("factors"));
   const Index items = factors.in.items, width = factors.in.width;
-  const AdamState state = AdamState::read(args.record("state"), items * width);
+  const AdamState state = AdamState::read(args.record("state"), items * width, args.real("rate"));
   float* scratch = args.tensor<float>("scratch", {items, width});
   float* dbias = args.tensor<float>("dbias", {items});
   std::optional<HistoryUpdate> history;
   if (args.given("history")) {
-    history.emplace(args.record("history"));
+    history.emplace(args.record("history"), state.rate);
     args.require(history->table.sizes[0] == items && history->table.sizes[1] == width,
                  "the two tables must have one shape");
   }

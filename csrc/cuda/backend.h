@@ -1,7 +1,7 @@
 // What the kernels in shared/ need from a device, for CUDA. Its twin is cpu/backend.h.
 //
-// Threads share nothing and never wait for each other. A host compiler can therefore build this
-// same code, with a loop in place of the launch, and the tests do so.
+// The threads of `launch` share nothing and never wait for each other; those of cuda/team.h do. A
+// host compiler can build both, with loops in place of the threads, and the tests do so.
 #pragma once
 
 #include <cmath>
@@ -17,11 +17,8 @@
 
 namespace daga {
 
-constexpr int kLanes = 4;        // one 16-byte load of float32
-constexpr int kSlices = 8;       // threads that share one group's work
-constexpr int kFactorLanes = 1;  // factors that a thread takes at once
-constexpr int kRowVectors = 1;   // so that neighbouring threads read neighbouring columns
-constexpr int kGather = 8;       // ids collected before their rows are read
+constexpr int kLanes = 4;   // one 16-byte load of float32
+constexpr int kGather = 8;  // ids collected before their rows are read
 
 #ifdef __CUDACC__
 using Float16 = __half;
@@ -70,11 +67,8 @@ DAGA_LANEWISE(operator*(Vec a, float b), a.at[i] * b)
 DAGA_LANEWISE(exp_of(Vec a), exp_of(a.at[i]))
 DAGA_LANEWISE(equal(Vec a, Vec b), float(a.at[i] == b.at[i]))
 DAGA_LANEWISE(maximum(Vec a, Vec b), a.at[i] > b.at[i] || a.at[i] != a.at[i] ? a.at[i] : b.at[i])
-DAGA_LANEWISE(first_lanes(Vec a, Index n), i < n ? a.at[i] : 0.f)
 #undef DAGA_LANEWISE
 DAGA_INLINE void operator+=(Vec& a, Vec b) { a = a + b; }
-
-DAGA_INLINE Vec sums(Vec (&x)[kFactorLanes]) { return splat(sum(x[0])); }
 
 // kLanes elements that move in one instruction.
 template <class T>
@@ -108,16 +102,6 @@ DAGA_INLINE void store(T* p, Vec x, Index n) {
   for (int i = 0; i < kLanes; ++i)
     if (i < n) p[i] = packet.at[i];
 }
-
-template <class A, class B>
-constexpr int kDotValues = kLanes;
-template <class A, class B>
-DAGA_INLINE Vec add_products(Vec sum, const A* a, const B* b, Index n) {
-  return sum + load(a, n) * load(b, n);
-}
-
-template <class T>
-DAGA_INLINE void prefetch(const T*, Index) {}  // other threads hide the wait
 
 DAGA_INLINE void atomic_add(float* p, Vec x, Index n) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
@@ -155,6 +139,16 @@ inline void check(cudaError_t status) {
 #endif
 
 inline Index host_launches = 0;  // counted by a host build, for bench/launches.py
+
+inline void clear([[maybe_unused]] const Call& call, float* values, Index n) {
+#ifdef __CUDACC__
+  check(cudaSetDevice(call.device));
+  check(cudaMemsetAsync(values, 0, n * sizeof(float), cudaStream_t(call.stream)));
+#else
+  ++host_launches;
+  memset(values, 0, n * sizeof(float));
+#endif
+}
 
 // Runs `kernel(i, j)` for every i < outer and j < inner, one thread each.
 template <class Kernel>

@@ -1,9 +1,10 @@
+#include "cuda/adam.h"
 #include "cuda/attention.h"
+#include "cuda/discriminator.h"
 #include "cuda/history.h"
+#include "cuda/pool.h"
 
 #include "shared/attention_entry.h"
-#include "shared/discriminator.h"
-#include "shared/pool.h"
 
 #ifdef __CUDACC__
 __global__ void do_nothing() {}
@@ -27,6 +28,9 @@ static std::string driver_problem([[maybe_unused]] int device) {
 
 PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND_SHARED(module);
+  DAGA_BIND(module, adam);
+  DAGA_BIND(module, add_history_gradient);
+  module.attr("MOST_SEARCHED_DRAWS") = daga::kMostSearchedDraws;
   module.def("driver_problem", driver_problem);
   module.def("launches", [] { return daga::host_launches; });
 }

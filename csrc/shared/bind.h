@@ -186,7 +186,6 @@ inline void bind(py::module_& module, const char* name, void (*entry)(Arguments&
 
 // The entry points that both devices have.
 #define DAGA_BIND_SHARED(module)             \
-  module.attr("SLICES") = daga::kSlices;     \
   DAGA_BIND(module, attention_forward);      \
   DAGA_BIND(module, attention_backward);     \
   DAGA_BIND(module, pool_forward);           \

@@ -1,4 +1,4 @@
-// history_bag for both devices: sums of table rows, read straight from the stored histories.
+// What both devices' kernels for history_bag share: reading the stored histories.
 #pragma once
 
 #include <cmath>
@@ -11,15 +11,13 @@
 namespace daga {
 
 struct Histories {
-  static constexpr Index kSpan = kRowVectors * kLanes;  // columns that one task covers
-  static constexpr int kAhead = 8;                      // table rows asked for early
   ItemLists lists;
   const Index* sources;  // [entries]; with `hidden`, or both null
   const Index* hidden;   // [rows]: entries from this source are left out; -1 for none
   Dropout dropout;
   Index rows, width;
 
-  DAGA_INLINE Index spans() const { return ceil_div(width, kSpan); }
+  DAGA_INLINE float scale(Index visible) const { return dropout.gain / sqrtf(larger(visible, 1)); }
 
   // Calls `use(items, count)` for the kept entries in one of a row's `parts`, as far as their items
   // lie in `owned`. Returns the part's visible entries, dropped ones included. Items are collected
@@ -48,47 +46,6 @@ struct Histories {
     }
     return visible;
   }
-
-  // Calls `f(v, column, columns left)` for each vector of a span.
-  template <class F>
-  DAGA_INLINE void columns(Index span, F f) const {
-    const Index first = span * kSpan;
-    if (first + kSpan <= width) {
-      DAGA_UNROLL
-      for (int v = 0; v < kRowVectors; ++v) f(v, first + v * kLanes, kLanes);
-    } else {
-      DAGA_UNROLL
-      for (int v = 0; v < kRowVectors; ++v)
-        if (first + v * kLanes < width) f(v, first + v * kLanes, width - first - v * kLanes);
-    }
-  }
-};
-
-// With one part, the sums are scaled and `counts` takes the scales.
-template <class T>
-struct HistoryForward : Histories {
-  const T* table;
-  float* sums;    // [parts, rows, width]
-  float* counts;  // [parts, rows]
-  Index parts;
-
-  DAGA_INLINE void operator()(Index task, Index span) const {
-    Vec total[kRowVectors] = {};
-    auto add = [&](const Index* items, int count) {
-      for (int i = -kAhead; i < count; ++i) {
-        if (i + kAhead < count)
-          prefetch(table + items[i + kAhead] * width + span * kSpan, smaller(width, kSpan));
-        if (i < 0) continue;
-        const T* row = table + items[i] * width;
-        columns(span, [&](int v, Index d, Index n) { total[v] += load(row + d, n); });
-      }
-    };
-    const Index visible = visit(task % rows, task / rows, parts, {0, lists.catalog}, add);
-    const float by = parts == 1 ? dropout.gain / sqrtf(larger(visible, 1)) : 1;
-    columns(span,
-            [&](int v, Index d, Index n) { store(sums + task * width + d, total[v] * by, n); });
-    if (span == 0) counts[task] = parts == 1 ? by : visible;
-  }
 };
 
 // From a Histories of ops/history/signature.py.
@@ -114,19 +71,17 @@ struct BagGradient {
   }
 };
 
-void history_forward(Arguments& args) {
-  const auto table = args.floats("table", {kAnySize, kAnySize});
-  const Index width = table.sizes[1];
-  const auto sums = args.tensor<float>("sums", {kAnySize, kAnySize, width});
-  const Index parts = sums.sizes[0], rows = sums.sizes[1];
-  float* counts = args.tensor<float>("counts", {parts, rows, 1});
-  const Histories histories = read_histories(args.record("histories"), rows, table.sizes[0], width);
-  const Call& call = args.start(table.dtype);
-  with_dtype(call.dtype, [&](auto tag) {
-    using T = decltype(tag);
-    launch(call, parts * rows, histories.spans(), rows * width * 16,
-           HistoryForward<T>{histories, table.as<T>(), sums, counts, parts});
-  });
-}
+// What the forward pass reads, but for its result.
+struct HistoryInputs {
+  const Tensor<void> table;
+  const Tensor<float> scales;
+  const Index rows = scales.sizes[0], width = table.sizes[1];
+  const Histories histories;
+
+  explicit HistoryInputs(Arguments& args)
+      : table(args.floats("table", {kAnySize, kAnySize})),
+        scales(args.tensor<float>("scales", {kAnySize, 1})),
+        histories(read_histories(args.record("histories"), rows, table.sizes[0], width)) {}
+};
 
 }  // namespace daga

@@ -51,9 +51,12 @@ struct Groups {
     return {rows, rows};
   }
 
-  // The rows of the group that holds `row`; none for padding.
+  // The group that holds `row`; `count` for padding.
+  DAGA_INLINE Index holding(Index row) const { return lower_bound(offsets + 1, count, row + 1); }
+
+  // The rows of that group; none for padding.
   DAGA_INLINE Range around(Index row) const {
-    const Index g = lower_bound(offsets + 1, count, row + 1);
+    const Index g = holding(row);
     return g < count ? (*this)[g] : Range{0, 0};
   }
 };

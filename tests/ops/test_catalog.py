@@ -33,11 +33,31 @@ def test_loss_with_recomputed_logits(target, dtype):
     check_loss(target, dtype, operands(21, 300, 9), *item_lists([3] * 21, 300))
 
 
-def test_loss_over_several_blocks_of_rows(target, monkeypatch):
-    kernels = pytest.importorskip("daga_fast.kernels.catalog_loss")
-    monkeypatch.setattr(kernels, "chunks", lambda *_: (16, 128))
+def test_loss_over_several_blocks_of_rows(target, dtype, monkeypatch):
+    kernels = pytest.importorskip("daga_fast.kernels.catalog")
+    monkeypatch.setattr(kernels, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(kernels, "SCRATCH_BYTES", 0)
     rows = 40 if target.gpu else 1100
-    check_loss(target, torch.float32, operands(rows, 200, 5), torch.randint(200, (rows,)))
+    check_loss(target, dtype, operands(rows, 200, 5), torch.randint(200, (rows,)))
+
+
+@pytest.mark.parametrize(("boost", "repeats"), [(12, 1), (12, 3), (0, 1000), (4, 1000)])
+def test_a_half_precision_gradient_survives_cancellation(target, boost, repeats):
+    """A boost of 12 gives the target a probability near 0.998."""
+    x, weight, bias = (t.to(target.half).double() for t in operands(4, 200, 16, 0.3))
+    bias[7] += boost
+    lists = torch.full((4 * repeats,), 7), torch.arange(5) * repeats
+
+    def gradients(function, x, *table):
+        leaves = [t.requires_grad_() for t in (x, *table)]
+        loss = function(*leaves, *(t.to(x.device) for t in lists)).mean()
+        return [t.cpu().double() for t in torch.autograd.grad(loss, leaves)]
+
+    tables = (t.to(target.device, torch.float32) for t in (weight, bias))
+    got = gradients(catalog_cross_entropy, x.to(target.device, target.half), *tables)
+    want = gradients(catalog_loss.reference, x, weight, bias)
+    for name, ours, exact in zip(("x", "weight", "bias"), got, want, strict=True):
+        assert (ours - exact).norm() < 0.01 * exact.norm(), name
 
 
 def test_loss_with_extreme_logits(target):

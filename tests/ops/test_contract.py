@@ -80,8 +80,6 @@ def test_float64_warns_and_takes_the_reference_which_passes_gradcheck(case):
 @every_op
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_opcheck(case, device):
-    if device == "cuda" and case is CASES["dense_block"]:
-        pytest.skip("it runs on torch's own kernels")
     calls = []
 
     class Record(TorchDispatchMode):

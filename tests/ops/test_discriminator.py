@@ -23,6 +23,7 @@ def draw(target, sizes, users, count, padding=0, seed=1):
         (SIZES, 1, 1, 1),
         (SIZES, 3, 8, 12),
         ([2000, 2], 2, 5, 1),
+        ([1, 2] * 450, 1, 3, 1),  # more draws than a GPU searches unsorted
         ([4], 2, 5, 1),
         ([0], 2, 5, 1),
         ([], 2, 5, 1),

@@ -12,7 +12,9 @@ def attention_of(function):
 
 @pytest.mark.parametrize("shape", [(8, 24), (1, 1), (3, 37), (11, 5)])
 @pytest.mark.parametrize("mode", pool.MODES)
-@pytest.mark.parametrize("sizes", [SIZES, [2000], []], ids=["mixed", "huge", "none"])
+@pytest.mark.parametrize(
+    "sizes", [SIZES, [2000], [2, 1] * 300, []], ids=["mixed", "huge", "many", "none"]
+)
 def test_matches_float64(target, dtype, shape, mode, sizes):
     x, offsets = torch.randn(sum(sizes) + 2, *shape), offsets_of(sizes)
     if mode == "attention":

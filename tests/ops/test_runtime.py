@@ -48,7 +48,7 @@ def test_an_entry_point_refuses_a_missing_argument_and_another_device():
 
 
 def test_the_triton_kernels_use_the_same_fault_codes(gpu):
-    lists = pytest.importorskip("daga_fast.kernels.catalog")
+    lists = pytest.importorskip("daga_fast.kernels.lists")
     assert [getattr(lists, fault.name).value for fault in Fault] == list(Fault)
 
 

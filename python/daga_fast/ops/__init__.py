@@ -10,6 +10,7 @@ from .history import history_bag
 from .mlp import factor_mlp
 from .pool import group_pool
 from .ragged import list_entries
+from .random import draw_seeds
 from .topk import catalog_topk
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "check_errors",
     "dense_block",
     "discriminator_loss",
+    "draw_seeds",
     "factor_attention",
     "factor_mlp",
     "group_pool",

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 MAX_ITEMS = 2**31 - 1
+_MAY_BE_EMPTY = "rows", "groups", "groups + 1", "entries"
 
 
 def check_floats(name: str, tensor: Tensor, like: Tensor, *shape: int | str) -> None:
@@ -41,12 +42,12 @@ def check_count(what: str, count: int) -> None:
 def _check_layout(name: str, tensor: Tensor, like: Tensor, shape: tuple[int | str, ...]) -> None:
     sizes = tensor.shape
     fits = len(sizes) == len(shape)
-    for i, wanted in enumerate(shape if fits else ()):
-        if isinstance(wanted, str):  # only rows, groups and entries may be absent
-            fits = fits and (wanted.startswith(("rows", "groups", "entries")) or sizes[i] > 0)
+    for size, wanted in zip(sizes, shape, strict=False):
+        if type(wanted) is str:
+            fits = fits and (wanted in _MAY_BE_EMPTY or size > 0)
         else:
-            fits = fits and sizes[i] == wanted
+            fits = fits and size == wanted
     if not fits:
         raise ValueError(f"{name} must be [{', '.join(map(str, shape))}], not {list(sizes)}")
-    if tensor.device != like.device:
+    if tensor is not like and tensor.device != like.device:
         raise ValueError(f"{name} is on {tensor.device}, the other arguments on {like.device}")

@@ -6,6 +6,11 @@ from torch import Tensor
 _LOW = 0xFFFFFFFF
 
 
+def draw_seeds(count: int, device: torch.device) -> tuple[Tensor, ...]:
+    """From torch's generator, in one launch."""
+    return torch.randint(1 << 62, (count,), device=device).unbind()
+
+
 def seed_for(like: Tensor, seed: Tensor | None) -> Tensor:
     """The caller's seed, or a new one from torch's generator. It stays on the device, so every
     replay of a CUDA graph draws another."""

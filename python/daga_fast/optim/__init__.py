@@ -5,19 +5,25 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
+from ..runtime.backends import falls_back
+from . import selfcheck
 from .fused_adam import Adam
 from .row_rmsprop import RowRMSprop
 
-__all__ = ["Adam", "CpuAdam", "RowRMSprop", "adam"]
-
-CpuAdam = Adam  # its name while it served CPUs alone
+__all__ = ["Adam", "RowRMSprop", "adam", "selfcheck"]
 
 
-def adam(parameters: Iterable[nn.Parameter], rate: float) -> torch.optim.Optimizer:
+def adam(
+    parameters: Iterable[nn.Parameter], rate: float, epsilon: float = 1e-8
+) -> torch.optim.Optimizer:
+    """Our Adam where its kernels can run, and torch's elsewhere."""
     parameters = list(parameters)
-    if all(p.is_cpu and p.dtype == torch.float32 for p in parameters):
-        return Adam(parameters, rate)
-    optimizer = torch.optim.Adam(parameters, rate, fused=True, capturable=parameters[0].is_cuda)
+    first = parameters[0]
+    if Adam.takes(parameters) and not falls_back("adam", first.device, first.dtype):
+        return Adam(parameters, rate, epsilon)
+    optimizer = torch.optim.Adam(
+        parameters, rate, eps=epsilon, fused=True, capturable=first.is_cuda
+    )
     # A CUDA graph would keep a number as it was captured, but reads a tensor anew.
-    optimizer.param_groups[0]["lr"] = parameters[0].new_tensor(rate, dtype=torch.float32)
+    optimizer.param_groups[0]["lr"] = first.new_tensor(rate, dtype=torch.float32)
     return optimizer

@@ -1,49 +1,62 @@
-"""Adam, in which the large tables take their step straight from the factors of their gradients.
-
-Adam on a table is bound by memory. Inside the kernel that forms the table's gradient, that gradient
-is never stored, and the rest of the traffic hides behind arithmetic.
-"""
+"""Adam on the fused table step."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..ops.catalog_loss.cpu import SoftmaxGradient
-from ..ops.history import BagGradient
-from ..runtime import CpuBackend, backend_of
+from ..runtime.backend import Backend
+from ..runtime.backends import backend_of
 from ..runtime.gradients import Factored, backward_to_factors
-from .cpu import table_step
-from .state import AdamState, CatalogUpdate, HistoryUpdate, Update
+from .base import Optimizer
+from .cpu import CpuTableStep
+from .gpu import GpuTableStep
+from .table_step import AdamState, FactoredUpdate, TableStep, Update
 
 
-class Adam(torch.optim.Optimizer):
-    """`torch.optim.Adam` with its default betas and epsilon, for contiguous float32 parameters."""
+class Adam(Optimizer):
+    """`torch.optim.Adam` with its default betas, for contiguous float32 parameters on
+    one device. On a GPU its rate is a tensor, which a CUDA graph reads anew in each replay."""
 
-    def __init__(self, parameters: Iterable[torch.nn.Parameter], rate: float) -> None:
-        super().__init__(parameters, {"lr": rate})
-        self._own = self.param_groups[0]["params"]
-        if not all(map(_is_plain_float32, self._own)):
-            raise ValueError("Adam takes contiguous float32 parameters on the CPU")
-        self._ids = set(map(id, self._own))
-        self._one = self._own[0].new_ones(())
+    def __init__(
+        self, parameters: Iterable[torch.nn.Parameter], rate: float, epsilon: float = 1e-8
+    ) -> None:
+        super().__init__(parameters, rate)
+        self.epsilon = epsilon
+        if not self.takes(self.parameters):
+            raise ValueError("Adam takes contiguous float32 parameters on one device")
+        self._ids, first = set(map(id, self.parameters)), self.parameters[0]
+        backend = backend_of(first.device)
+        on_cpu: Callable[[Backend], TableStep] = CpuTableStep
+        self._table_step = backend.choose(cpu=on_cpu, gpu=GpuTableStep)(backend)
+        self._loss_grad = first.new_ones(())  # which `backward` would fill in every step
         self._expects_factors = True
+        if first.is_cuda:
+            self.param_groups[0]["lr"] = first.new_full((), rate)
+
+    @staticmethod
+    def takes(tensors: list[Tensor]) -> bool:
+        device = tensors[0].device
+        return device.type in ("cpu", "cuda") and all(
+            t.device == device and t.dtype == torch.float32 and t.is_contiguous() for t in tensors
+        )
 
     def descend(self, loss: Tensor) -> None:
         """`loss.backward()` and `step()` in one. Some gradients are never stored in `.grad`."""
+        grad = self._loss_grad.expand_as(loss)
         if not self._expects_factors:
-            loss.backward()
+            loss.backward(grad)
             return self._step([])
-        factored = backward_to_factors(loss, self._one.expand_as(loss), self._ids)
-        self._expects_factors = any(map(self._fuses, factored))  # looking for them takes time
+        factored = backward_to_factors(loss, grad, self._ids)
+        self._expects_factors = any(map(self._table_step.takes, factored))  # the search takes time
         uses = Counter(id(p) for one in factored for p in one.parameters.values())
         fused = []
         for one in factored:
             alone = all(uses[id(p)] == 1 and p.grad is None for p in one.parameters.values())
-            if alone and self._fuses(one):
+            if alone and self._table_step.takes(one):
                 fused.append(one)
                 continue
             grads = one.factors.finish()
@@ -57,38 +70,27 @@ class Adam(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         for p, state in self.state.items():
-            shapes = {name: t.shape for name, t in state.items() if _is_plain_float32(t)}
+            shapes = {name: t.shape for name, t in state.items() if self.takes([t])}
             if shapes != {"step": (), "exp_avg": p.shape, "exp_avg_sq": p.shape}:
                 raise InputError("the checkpoint's optimizer state does not fit the model")
 
-    def _fuses(self, one: Factored) -> bool:
-        if isinstance(one.factors, SoftmaxGradient):
-            return "weight" in one.parameters
-        return isinstance(one.factors, BagGradient)
-
     def _step(self, fused: list[Factored]) -> None:
-        moved = [p for p in self._own if p.grad is not None]
-        others = [Update(self._state_of(p), p.grad.contiguous()) for p in moved]
-        catalogs, histories = [], []
-        for parameters, factors in fused:
-            moved += parameters.values()
-            states = {name: self._state_of(p) for name, p in parameters.items()}
-            if isinstance(factors, BagGradient):
-                histories.append(HistoryUpdate(states["table"], factors))
-            elif isinstance(factors, SoftmaxGradient):
-                catalogs.append(CatalogUpdate(states["weight"], states.get("bias"), factors))
+        updates = [
+            Update(self._state_of(p), p.grad.contiguous())
+            for p in self.parameters
+            if p.grad is not None
+        ]
+        factored = [
+            FactoredUpdate({name: self._state_of(p) for name, p in parameters.items()}, factors)
+            for parameters, factors in fused
+        ]
+        moved = [update.state.values for update in updates]
+        moved += [p for one in fused for p in one.parameters.values()]
         torch.autograd.graph.increment_version(moved)
-        backend = backend_of(self._one.device)
-        assert isinstance(backend, CpuBackend)
-        table_step(backend, catalogs, histories, others)
+        self._table_step(factored, updates, self.param_groups[0]["lr"])
 
     def _state_of(self, p: Tensor) -> AdamState:
         if not (state := self.state[p]):
             state.update(exp_avg=torch.zeros_like(p), exp_avg_sq=torch.zeros_like(p))
             state["step"] = p.new_zeros(())
-        rate = self.param_groups[0]["lr"]
-        return AdamState(p, state["exp_avg"], state["exp_avg_sq"], state["step"], rate)
-
-
-def _is_plain_float32(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+        return AdamState(p, state["exp_avg"], state["exp_avg_sq"], state["step"], self.epsilon)

@@ -1,27 +1,27 @@
 """An optimizer for huge tables with sparse gradients."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 
+from .base import Optimizer
 
-class RowRMSprop(torch.optim.Optimizer):
+_DECAY = 0.999
+
+
+class RowRMSprop(Optimizer):
     """Adam's step size with no momentum and one second moment for each row.
 
     torch's SparseAdam holds two copies of the table, which at millions of items is most of the
     memory. A row's moment decays for the steps that skipped it, as dense Adam's would.
     """
 
-    def __init__(self, parameters: Iterable[torch.nn.Parameter], rate: float) -> None:
-        super().__init__(parameters, {"lr": rate, "decay": 0.999})
-
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for table in group["params"]:
                 if table.grad is not None:
-                    self._update(table, table.grad.coalesce(), group["lr"], group["decay"])
+                    self._update(table, table.grad.coalesce(), group["lr"], _DECAY)
 
     def _update(self, table: torch.Tensor, grad: torch.Tensor, rate: float, decay: float) -> None:
         state = self.state[table]

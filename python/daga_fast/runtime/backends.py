@@ -49,6 +49,13 @@ def falls_back(op: str, device: torch.device, dtype: torch.dtype) -> bool:
     return reason is not None and warn_slow(op, reason)
 
 
+@constant_while_tracing
+def has_gpu_kernel(op: str, device: torch.device, dtype: torch.dtype) -> bool:
+    """For a fusion that only a GPU has. Its absence is no slow path, so this does not warn."""
+    backend = backend_of(device)
+    return isinstance(backend, GpuBackend) and backend.declines(op, dtype) is None
+
+
 def check_errors() -> None:
     """Waits for the GPUs in use, and raises ValueError if a kernel met a bad offset, id or score.
 

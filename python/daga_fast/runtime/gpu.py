@@ -24,7 +24,7 @@ OP_LANGUAGES = {
     "factor_mlp": "Triton",
     "catalog_cross_entropy": "Triton",
     "catalog_topk": "Triton",
-    "dense_block": "PyTorch",
+    "dense_block": "Triton",
 }
 _LANGUAGES = OP_LANGUAGES | {"adam": "CUDA"}
 

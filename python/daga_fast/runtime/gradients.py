@@ -28,7 +28,9 @@ class PartialSums(NamedTuple):
     parts: dict[str, Tensor]
 
     def finish(self) -> dict[str, Tensor]:
-        return {name: t[0] if len(t) == 1 else t.sum(0) for name, t in self.parts.items()}
+        return {
+            name: t.squeeze(0) if t.shape[0] == 1 else t.sum(0) for name, t in self.parts.items()
+        }
 
 
 class Factored(NamedTuple):

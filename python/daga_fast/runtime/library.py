@@ -23,6 +23,12 @@ def arguments_of(inputs: type) -> list[str]:
     return [f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in get_type_hints(inputs).items()]
 
 
+def constant_places(inputs: type) -> list[int]:
+    """Of a named tuple's fields that are no tensors."""
+    kinds = get_type_hints(inputs).values()
+    return [i for i, kind in enumerate(kinds) if kind not in (Tensor, Tensor | None)]
+
+
 def define(
     name: str,
     arguments: list[str],
@@ -84,8 +90,10 @@ def as_tuple(output: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
     return (output,) if isinstance(output, Tensor) else output
 
 
-def unshared(tensor: Tensor) -> Tensor:
-    """With memory of its own, as a registered op's outputs must have."""
-    if tensor.untyped_storage().nbytes() != tensor.nbytes:
-        return tensor.clone(memory_format=torch.contiguous_format)
-    return tensor.contiguous()
+def unshared(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Each contiguous and with memory of its own, as a registered op's outputs must be."""
+    found: list[Tensor] = []
+    for t in tensors:
+        shared = t.untyped_storage().nbytes() != t.nbytes or any(t is other for other in found)
+        found.append(t.clone(memory_format=torch.contiguous_format) if shared else t.contiguous())
+    return found

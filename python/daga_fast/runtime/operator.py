@@ -47,7 +47,7 @@ class Operator(Generic[In, Out]):
         parameters: Sequence[str],
         results: Sequence[str],
         saved: Sequence[str],
-        cpu: Kernels[CpuBackend, In, Out],
+        cpu: Kernels[CpuBackend, In, Out] | None,
         gpu: Kernels[GpuBackend, In, Out],
         part_of: str | None = None,
     ) -> None:
@@ -57,13 +57,20 @@ class Operator(Generic[In, Out]):
             parameters: the inputs whose gradients are float32, and may come as factors.
             results: the outputs that have a gradient.
             saved: the outputs that the backward pass reads. Callers may change the others in place.
+            cpu: None for a fusion that only a GPU has.
             part_of: the public op whose kernels this one shares, if it is not one itself.
         """
         self.name, self._inputs, self._outputs = name, inputs, outputs
-        self._activations, self._parameters, self._results = activations, parameters, results
-        self._cpu, self._gpu, self._public_name = cpu, gpu, part_of or name
-        self._is_saved = [output in saved for output in outputs._fields]
-        self._is_result = [output in results for output in outputs._fields]
+        self._activations, self._parameters = activations, parameters
+        self._cpu: Kernels[Any, In, Out] | None = cpu
+        self._gpu: Kernels[Any, In, Out] | None = gpu
+        self._public_name = part_of or name
+        # Places among the inputs and among the outputs, found once because small calls feel it.
+        self._constant_places = library.constant_places(inputs)
+        self._parameter_places = {name: inputs._fields.index(name) for name in parameters}
+        self._result_places = {name: outputs._fields.index(name) for name in results}
+        self._other_places = [i for i, name in enumerate(outputs._fields) if name not in results]
+        self._unsaved_places = [i for i, name in enumerate(outputs._fields) if name not in saved]
         self._register()
         self._apply = torch_private.direct_apply(self._eager_function())
         self._transformable = self._transformable_function()
@@ -84,8 +91,9 @@ class Operator(Generic[In, Out]):
 
     def _kernels(self, inputs: Any) -> tuple[Backend, Kernels[Any, In, Out]]:
         backend = backend_of(inputs[0].device)
-        choices: dict[str, Kernels[Any, In, Out]] = {"cpu": self._cpu, "gpu": self._gpu}
-        return backend, backend.choose(**choices)
+        if (kernels := backend.choose(cpu=self._cpu, gpu=self._gpu)) is None:
+            raise NotImplementedError(f"{self.name} runs on a GPU alone")
+        return backend, kernels
 
     def _forward(self, inputs: In) -> Out:
         backend, kernels = self._kernels(inputs)
@@ -97,11 +105,19 @@ class Operator(Generic[In, Out]):
     # then the saved outputs, then the outputs' gradients, with None for each one that is absent.
 
     def _backward(self, values: Sequence[Any]) -> Gradients:
-        count, names = len(self._inputs._fields), self._outputs._fields
-        inputs, saved = self._inputs._make(values[:count]), values[count : count + len(names)]
-        outputs = self._outputs._make([t if t is None else t.contiguous() for t in saved])
-        given = zip(names, values[-len(names) :], strict=True)
-        grads = {name: grad for name, grad in given if grad is not None}
+        first_saved, first_grad = (
+            len(self._inputs._fields),
+            len(values) - len(self._outputs._fields),
+        )
+        inputs = self._inputs._make(values[:first_saved])
+        outputs = self._outputs._make(
+            [t if t is None else t.contiguous() for t in values[first_saved:first_grad]]
+        )
+        grads = {
+            name: grad
+            for name, i in self._result_places.items()
+            if (grad := values[first_grad + i]) is not None
+        }
         backend, kernels = self._kernels(inputs)
         return kernels.backward(backend, inputs, outputs, grads)
 
@@ -127,7 +143,7 @@ class Operator(Generic[In, Out]):
 
         def backward(*values: Any) -> list[Tensor]:
             grads = self._backward(values).finish()
-            return [library.unshared(grads[name]) for name in self._with_gradients(values)]
+            return library.unshared([grads[name] for name in self._with_gradients(values)])
 
         def allocate_gradients(*values: Any) -> list[Tensor]:
             return [
@@ -152,29 +168,28 @@ class Operator(Generic[In, Out]):
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         outputs = library.as_tuple(output)
-        saved = [t if keep else None for t, keep in zip(outputs, self._is_saved, strict=True)]
-        ctx.constants = {i: v for i, v in enumerate(inputs) if not isinstance(v, Tensor)}
-        tensors = [None if i in ctx.constants else v for i, v in enumerate(inputs)]
-        ctx.save_for_backward(*tensors, *saved)
-        ctx.mark_non_differentiable(
-            *[t for t, result in zip(outputs, self._is_result, strict=True) if not result]
-        )
+        tensors = [*inputs, *outputs]
+        ctx.constants = [inputs[i] for i in self._constant_places]
+        for i in self._constant_places:
+            tensors[i] = None
+        for i in self._unsaved_places:
+            tensors[len(inputs) + i] = None
+        ctx.save_for_backward(*tensors)
+        ctx.mark_non_differentiable(*[outputs[i] for i in self._other_places])
         ctx.set_materialize_grads(False)
 
     def _restore(self, ctx: Any, grads: Sequence[Tensor | None]) -> list[Any]:
-        values = list(ctx.saved_tensors)
-        for i, constant in ctx.constants.items():
+        values = [*ctx.saved_tensors, *grads]
+        for i, constant in zip(self._constant_places, ctx.constants, strict=True):
             values[i] = constant
-        return values + [
-            g if keep else None for g, keep in zip(grads, self._is_result, strict=True)
-        ]
+        return values
 
     def _in_order(self, ctx: Any, grads: dict[str, Tensor]) -> tuple[Tensor | None, ...]:
         wanted = zip(self._inputs._fields, ctx.needs_input_grad, strict=False)
         return tuple([grads.get(name) if needed else None for name, needed in wanted])
 
     def _differentiate(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if all(grad is None for grad in grads):
+        if grads[0] is None and all(grad is None for grad in grads):
             return self._in_order(ctx, {})
         if torch.is_grad_enabled():
             self._refuse_second_derivative()
@@ -183,21 +198,18 @@ class Operator(Generic[In, Out]):
             found = self._registered_backward(*values)
             return self._in_order(ctx, dict(zip(self._with_gradients(values), found, strict=True)))
         gradients = self._backward(values)
-        if gradients.factors is None:
+        if gradients.factors is None or not any(
+            ctx.needs_input_grad[i] for i in self._parameter_places.values()
+        ):
             return self._in_order(ctx, gradients.finished)
-        trained = self._trained(values)
-        if trained and not hasattr(ctx, "take_factors"):
+        if not hasattr(ctx, "take_factors"):
             return self._in_order(ctx, gradients.finish())
-        if trained:
-            ctx.take_factors(Factored(trained, gradients.factors))
+        ctx.take_factors(Factored(self._trained(values), gradients.factors))
         return self._in_order(ctx, gradients.finished)
 
     def _trained(self, values: Sequence[Any]) -> dict[str, Tensor]:
-        return {
-            name: t
-            for name, t in zip(self._inputs._fields, values, strict=False)
-            if name in self._parameters and t is not None and t.requires_grad
-        }
+        places = self._parameter_places.items()
+        return {name: t for name, i in places if (t := values[i]) is not None and t.requires_grad}
 
     def _eager_function(self) -> type:
         def forward(ctx: Any, *values: Any) -> Out:

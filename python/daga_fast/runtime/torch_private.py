@@ -25,7 +25,7 @@ def transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_mode()
 
 
-def watched(values: Iterable[object]) -> bool:
+def watched(values: Iterable[Any]) -> bool:
     """Whether anything traces or intercepts a call on these values. If not, the call can skip
     torch's dispatcher, whose way into Python and back costs more than a small kernel."""
     if (
@@ -35,9 +35,10 @@ def watched(values: Iterable[object]) -> bool:
     ):
         return True
     for value in values:
-        if isinstance(value, Tensor) and (
-            type(value) not in ORDINARY or value.is_meta or not torch._C._has_storage(value)
-        ):
+        if type(value) in ORDINARY:
+            if value.is_meta or not torch._C._has_storage(value):
+                return True
+        elif value is not None and isinstance(value, Tensor):
             return True
     return False
 

@@ -102,11 +102,12 @@ class Examples:
         group_offsets = np.pad(ends, ((0, 0), (1, 0)))
         used = solo_rows + ends[:, -1]
         self._rows = max(self._rows, -(-used.max() // _ROW_STEP) * _ROW_STEP)
-        rows = np.full((steps, self._rows, 2), -1)
-        rows[:, :solo_rows, 0] = users
+        people, hidden = np.full((2, steps, self._rows), -1)
+        people[:, :solo_rows] = users
         place = np.arange(self._rows)
-        owners = np.repeat(examples.ravel(), members.sizes)
-        rows[(place >= solo_rows) & (place < used[:, None])] = np.stack([members.items, owners], 1)
+        is_member = (place >= solo_rows) & (place < used[:, None])
+        people[is_member] = members.items
+        hidden[is_member] = np.repeat(examples.ravel(), members.sizes)
         singles = np.broadcast_to(np.arange(solo_rows), users.shape)
         head = [
             users,
@@ -115,13 +116,16 @@ class Examples:
             solo_rows + group_offsets,
             group_offsets,
         ]
-        plan = torch.from_numpy(np.hstack([*head, rows.reshape(steps, -1)])).to(device)
-        spare = np.zeros(steps, int) if padded else 2 * (self._rows - used)
-        return [batch[: len(batch) - cut] for batch, cut in zip(plan, spare, strict=True)]
+        plan = np.hstack([*head, people, hidden])
+        if padded:
+            return list(torch.from_numpy(plan).to(device))
+        kept = np.ones(plan.shape, bool)
+        kept[:, -2 * self._rows :] = np.tile(place < used[:, None], 2)
+        return list(torch.from_numpy(plan[kept]).to(device).split(kept.sum(1).tolist()))
 
     def unpack(self, batch: Tensor) -> Batch:
         both, size = self.user_batch + self.group_batch, self.group_batch
         head = [both, both + 1, size + 1]
         targets, offsets, group_offsets, rows = batch.split([*head, len(batch) - sum(head)])
-        people, hidden = rows.view(-1, 2).T.contiguous()
+        people, hidden = rows.view(2, -1)
         return Batch(targets, offsets, group_offsets, people, hidden)

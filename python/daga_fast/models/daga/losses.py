@@ -1,7 +1,7 @@
 """DAGA's four losses on a batch, with the exact softmax or a sampled one."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,16 @@ from ... import ops
 from ...runtime import native_bfloat16
 from .batches import Examples
 from .network import DAGA
+
+
+class Seeds(NamedTuple):
+    """For all that is random in a step."""
+
+    histories: Tensor
+    encoder: Tensor
+    negatives: Tensor
+    users: Tensor
+    groups: Tensor
 
 
 class Losses:
@@ -22,15 +32,17 @@ class Losses:
         self.sources = None if sources is None else torch.from_numpy(sources).to(device)
         self.histories, self.targets = examples.histories.on(device), examples.targets.on(device)
         counts = torch.tensor([examples.user_batch, examples.group_batch])
-        self.shares = (1 / counts).repeat_interleave(counts).to(device)  # of each row's loss
+        self.row_weights = (1 / counts.float()).repeat_interleave(counts).to(device)  # in the loss
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.mixed, cache_enabled=False)
 
-    def bags(self, people: Tensor, hidden: Tensor | None = None) -> Tensor:
+    def bags(
+        self, people: Tensor, hidden: Tensor | None = None, seed: Tensor | None = None
+    ) -> Tensor:
         hides = hidden is not None and self.sources is not None
         hiding: dict[str, Any] = {"sources": self.sources, "hidden": hidden} if hides else {}
-        return self.network.bags(*self.histories, people, **hiding)
+        return self.network.bags(*self.histories, people, seed=seed, **hiding)
 
     def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
         return ops.catalog_cross_entropy(x, table.weight, table.bias, *self.targets, rows=lists)
@@ -39,7 +51,7 @@ class Losses:
         """L_user'"""
         net = self.network
         with self.autocast():
-            x = net.user_predictor(net.attend(self.bags(users), None))
+            x = net.user_predictor(net.attend_alone(self.bags(users)))
             return self.cross_entropy(x, net.item_tables[0], users).mean()
 
     def finetuning(self, packed: Tensor) -> Tensor:
@@ -50,17 +62,24 @@ class Losses:
         """L_group + L_MI + L_user"""
         net, s, batch = self.network, self.settings, self.examples.unpack(packed)
         solo_rows, size = self.examples.user_batch, self.examples.group_batch
+        seeds = Seeds(*ops.draw_seeds(len(Seeds._fields), self.device))
         with self.autocast():
-            rows = net.encode(self.bags(batch.people, batch.hidden), batch.offsets, solo_rows)
+            bags = self.bags(batch.people, batch.hidden, seeds.histories)
+            rows = net.encode(bags, batch.offsets, solo_rows, seeds.encoder)
             users, members = rows.split([solo_rows, len(rows) - solo_rows])
             groups = net.pool(members, batch.group_offsets)
             ids, tables = (batch.group_offsets, batch.people[solo_rows:]), net.item_tables
             if s.mi_weight:
                 mi = ops.discriminator_loss(
-                    members, groups, net.discriminator, *ids, num_negatives=s.negatives
+                    members,
+                    groups,
+                    net.discriminator,
+                    *ids,
+                    num_negatives=s.negatives,
+                    seed=seeds.negatives,
                 )
-            x = net.user_predictor(users.flatten(1))
-            y = net.group_predictor(groups.flatten(1)) if with_groups else None
+            x = net.user_predictor(users.flatten(1), seeds.users)
+            y = net.group_predictor(groups.flatten(1), seeds.groups) if with_groups else None
             if y is None:
                 losses = self.cross_entropy(x, tables[0], batch.targets[:solo_rows])
             elif s.shared_items:  # one pass over the table
@@ -68,7 +87,7 @@ class Losses:
             else:
                 parts = zip((x, y), tables, batch.targets.split([solo_rows, size]), strict=True)
                 losses = torch.cat([self.cross_entropy(*part) for part in parts])
-        loss = losses.dot(self.shares[: len(losses)].to(losses.dtype))
+        loss = losses.dot(self.row_weights[: len(losses)].to(losses.dtype))
         return loss.add(mi, alpha=s.mi_weight) if s.mi_weight else loss
 
 
@@ -84,7 +103,9 @@ class SampledLosses(Losses):
         _, entries, sizes = ops.list_entries(*lists, rows, self.catalog)
         return entries, nn.functional.pad(sizes.cumsum(0), (1, 0))
 
-    def bags(self, people: Tensor, hidden: Tensor | None = None) -> Tensor:
+    def bags(
+        self, people: Tensor, hidden: Tensor | None = None, seed: Tensor | None = None
+    ) -> Tensor:
         entries, offsets = self._gather(self.histories, people)
         used, items = self.histories[0][entries].unique(return_inverse=True)
         hiding = {}
@@ -92,7 +113,7 @@ class SampledLosses(Losses):
             hiding = {"sources": self.sources[entries], "hidden": hidden}
         table = nn.functional.embedding(used, self.network.history, sparse=True)
         rows = torch.arange(len(people), device=self.device)
-        return self.network.bags(items, offsets, rows, table, **hiding)
+        return self.network.bags(items, offsets, rows, table, seed=seed, **hiding)
 
     def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
         """A softmax over the batch's targets and a uniform sample. A sampled logit loses the log of

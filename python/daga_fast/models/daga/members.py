@@ -38,7 +38,7 @@ class _CombinedMembers(Ranker):
     def scores(self, index: Index, groups: Groups) -> ComputedScores:
         net, averages = self.network, self.pooling == "mean"
         bags, offsets = member_bags(net, index, groups)
-        x = net.user_predictor(net.attend(bags, None))
+        x = net.user_predictor(net.attend_alone(bags))
 
         def dense(rows: slice) -> Tensor:
             own = offsets[rows.start : rows.stop + 1]

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from ... import ops
 from ...nn import FactorAttention, FactorMLP
+from ...ops.attention import packed_attention
+from ...ops.mlp import Unused, Weights
+from ...ops.mlp.residual import sum_and_mlp, sum_plus_mlp
 from ...settings import changed
 from .settings import DagaSettings
 
@@ -19,6 +22,10 @@ def _linear(width: int, out: int) -> nn.Linear:
     return layer
 
 
+def _weights(mlp: Any) -> Weights:
+    return Weights(mlp.w1, mlp.b1, mlp.w2, mlp.b2)
+
+
 class Predictor(nn.Module):
     """A predictor's first layer; the item table is its second."""
 
@@ -28,11 +35,11 @@ class Predictor(nn.Module):
         self.norm = nn.LayerNorm(settings.width) if settings.residual else None
         self.dropout = settings.dropout
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, seed: Tensor | None = None) -> Tensor:
         norm = () if self.norm is None else (self.norm.weight, self.norm.bias)
         layer, rate = self.layer, self.dropout * self.training
         return ops.dense_block(
-            x, layer.weight, layer.bias, None, *norm, residual=bool(norm), dropout=rate
+            x, layer.weight, layer.bias, None, *norm, residual=bool(norm), dropout=rate, seed=seed
         )
 
 
@@ -68,39 +75,52 @@ class DAGA(nn.Module):
             _linear(s.width, num_items) for _ in range(2 - s.shared_items)
         )
 
-    def _residual(self, x: Tensor, change: Tensor) -> Tensor:
-        return x + change if self.settings.residual else change
-
     def bags(
         self,
         items: Tensor,
         offsets: Tensor,
         rows: Tensor,
         table: Tensor | None = None,
-        **hiding: Any,
+        **options: Any,
     ) -> Tensor:
         rate = self.settings.input_dropout if self.training else 0.0
         table = self.history if table is None else table
-        return ops.history_bag(table, items, offsets, rows, dropout=rate, **hiding)
+        return ops.history_bag(table, items, offsets, rows, dropout=rate, **options)
 
-    def attend(self, bags: Tensor, offsets: Tensor | None, solo_rows: int = 0) -> Tensor:
-        """Z^m of Eq. 12-16. The first `solo_rows` rows, or without offsets all, are groups
-        of one and need no Q and K."""
+    def _encoder1(self, bags: Tensor, seed: Tensor | None) -> Tensor:
+        """Eq. 12. `seed` is for its dropout."""
         s, parameters = self.settings, (self.encoder1.weight, self.encoder1.bias, self.history_bias)
         rate = s.dropout * self.training
-        x = ops.dense_block(bags, *parameters, residual=s.residual, dropout=rate, drop_input=True)
+        return ops.dense_block(
+            bags, *parameters, residual=s.residual, dropout=rate, drop_input=True, seed=seed
+        )
+
+    def attend_alone(self, bags: Tensor, seed: Tensor | None = None) -> Tensor:
+        """Z^m of Eq. 12-16, for rows that are each a group of one."""
+        x = self._encoder1(bags, seed)
         layer: Any
         for layer in self.attention:
-            change = (
-                layer.alone(x) if offsets is None else layer.packed(x, offsets, solo_rows=solo_rows)
-            )
-            x = self._residual(x, change)
+            x = x + layer.alone(x) if self.settings.residual else layer.alone(x)
         return x
 
-    def encode(self, bags: Tensor, offsets: Tensor | None, solo_rows: int = 0) -> Tensor:
-        """Z of Eq. 17: [rows, factors, width]."""
-        x = self.attend(bags, offsets, solo_rows).unflatten(1, (self.settings.factors, -1))
-        return self._residual(x, self.encoder2(x))
+    def encode(
+        self, bags: Tensor, offsets: Tensor, solo_rows: int = 0, seed: Tensor | None = None
+    ) -> Tensor:
+        """Z of Eq. 12-17: [rows, factors, width]. The first `solo_rows` rows are groups of one, and
+        need no Q and K."""
+        s, x = self.settings, self._encoder1(bags, seed)
+        layer: Any
+        if not s.residual:
+            for layer in self.attention:
+                x = layer.packed(x, offsets, solo_rows=solo_rows)
+            return self.encoder2(x.unflatten(1, (s.factors, -1)))
+        # Each layer's change is added to x by the MLP that follows it.
+        x, change = x.unflatten(1, (s.factors, -1)), None
+        for layer in self.attention:
+            x, qkv = sum_and_mlp(x, change, _weights(layer.qkv), Unused(solo_rows, 2 * s.factors))
+            qkv = qkv.view(x.shape[0], 3, s.factors, s.heads, x.shape[2])
+            change = packed_attention(qkv, offsets, key_bias=None, dropout=0.0)
+        return sum_plus_mlp(x, change, _weights(self.encoder2))
 
     def pool(self, members: Tensor, offsets: Tensor, **options: Any) -> Any:
         return ops.group_pool(

@@ -1,4 +1,6 @@
-"""`catalog_cross_entropy` on a GPU: kernels/catalog_loss.py."""
+"""`catalog_cross_entropy` on a GPU: kernels/catalog_loss.py and catalog_gradient.py."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -7,13 +9,30 @@ from ...runtime.buffers import contiguous, empty
 from ...runtime.gpu import GpuBackend
 from ...runtime.gradients import Gradients
 from ...runtime.operator import Kernels
-from ..ragged import ItemLists
 from .signature import Inputs, Outputs, gradients_of_no_rows, outputs_of
 
 
-def _lists(lists: ItemLists, items: int) -> tuple:
-    count = len(lists.items) if lists.offsets is None else len(lists.offsets) - 1
-    return *lists, count, len(lists.items), items
+class SoftmaxGradient(NamedTuple):
+    """The table's and the bias's gradients in factors, for 16-bit rows: dlogits.T @ x."""
+
+    dlogits: Tensor  # [rows, items or more]
+    x: Tensor
+    items: int
+    backend: GpuBackend
+
+    def finish(self) -> dict[str, Tensor]:
+        from ...kernels import table_gradient
+
+        dtable, dbias = _table_gradients(self.x, self.items)
+        with self.backend.selected():
+            table_gradient.store(
+                dlogits=self.dlogits, x=self.x, dtable=dtable, dbias=dbias, adds=False
+            )
+        return {"weight": dtable, "bias": dbias}
+
+
+def _table_gradients(x: Tensor, items: int) -> tuple[Tensor, Tensor]:
+    return empty(x, (items, x.shape[1]), torch.float32), empty(x, (items,), torch.float32)
 
 
 def allocate(backend: GpuBackend, inputs: Inputs) -> Outputs:
@@ -23,39 +42,47 @@ def allocate(backend: GpuBackend, inputs: Inputs) -> Outputs:
 def forward(backend: GpuBackend, inputs: Inputs, outputs: Outputs) -> None:
     from ...kernels import catalog_loss
 
-    if inputs.x.shape[0]:
-        with backend.selected():
-            catalog_loss.forward(
-                *inputs.catalog(),
-                _lists(inputs.lists(), len(inputs.weight)),
-                backend.flag,
-                outputs.softmax,
-                outputs.losses,
-            )
+    with backend.selected():
+        catalog_loss.forward(
+            **inputs.catalog()._asdict(),
+            targets=inputs.lists(),
+            fault=backend.flag,
+            softmax=outputs.softmax,
+            losses=outputs.losses,
+        )
 
 
 def backward(
     backend: GpuBackend, inputs: Inputs, outputs: Outputs, grads: dict[str, Tensor]
 ) -> Gradients:
-    from ...kernels import catalog_loss
+    from ...kernels import catalog_gradient
 
     if inputs.x.shape[0] == 0:
         return gradients_of_no_rows(inputs)
     x, table, bias = inputs.catalog()
-    grad = contiguous(grads["losses"], torch.float32)
-    found = empty(x, x.shape), empty(grad, table.shape), empty(grad, (len(table),))
+    blocks = catalog_gradient.logit_gradients(
+        x=x,
+        table=table,
+        bias=bias,
+        targets=inputs.lists(),
+        fault=backend.flag,
+        softmax=outputs.softmax,
+        grad=contiguous(grads["losses"], torch.float32),
+    )
     with backend.selected():
-        catalog_loss.backward(
-            x,
-            table,
-            bias,
-            _lists(inputs.lists(), len(table)),
-            backend.flag,
-            outputs.softmax,
-            grad,
-            found,
-        )
-    return Gradients(dict(zip(("x", "weight", "bias"), found, strict=True)))
+        one = next(blocks)
+        is_whole = len(one.block.x) == len(x) and len(one.block.table) == len(table)
+        if is_whole and x.dtype != torch.float32:
+            return Gradients(
+                {"x": one.by_x()}, SoftmaxGradient(one.dlogits, x, len(table), backend)
+            )
+        dx = torch.zeros_like(x, dtype=torch.float32)
+        dtable, dbias = _table_gradients(x, len(table))
+        while one is not None:
+            dx[one.block.rows].add_(one.by_x())
+            one.store_by_table(dtable=dtable, dbias=dbias)
+            one = next(blocks, None)
+    return Gradients({"x": dx.to(x.dtype), "weight": dtable, "bias": dbias})
 
 
 KERNELS = Kernels(allocate, forward, backward)

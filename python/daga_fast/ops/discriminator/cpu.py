@@ -1,4 +1,4 @@
-"""`discriminator_loss` on a CPU: csrc/cpu/discriminator.h."""
+"""`discriminator_loss` on a CPU: csrc/cpu/discriminator.h and project.h."""
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ def forward(backend: CpuBackend, inputs: Inputs, outputs: Outputs) -> None:
         projected=outputs.projected,
         parts=backend.row_parts(groups.shape[0]),
     )
-    terms = empty(outputs.slopes.zero_(), (2, groups.shape[0] * backend.module.SLICES))
+    terms = empty(outputs.slopes.zero_(), (2, groups.shape[0]))
     backend.launch(
         "discriminator_forward",
         **arguments(inputs, outputs),

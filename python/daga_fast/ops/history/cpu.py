@@ -15,8 +15,8 @@ def forward(backend: CpuBackend, inputs: Inputs, outputs: Outputs) -> None:
         "history_forward",
         table=inputs.table.contiguous(),
         histories=Histories.of(inputs),
-        sums=sums[None],
-        counts=outputs.scales[None],
+        bags=sums,
+        scales=outputs.scales,
     )
     if sums is not bags:
         bags.copy_(sums)

@@ -11,9 +11,9 @@ from ..checks import check_floats
 from . import cpu, gpu
 from .gpu import GPU_WIDTH
 from .plain import reference
-from .signature import Inputs, Outputs
+from .signature import Inputs, Outputs, Weights
 
-__all__ = ["GPU_WIDTH", "Unused", "factor_mlp", "partly_used_mlp", "reference"]
+__all__ = ["GPU_WIDTH", "Unused", "Weights", "factor_mlp", "partly_used_mlp", "reference"]
 
 _OPERATOR = Operator(
     "factor_mlp",

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ...runtime.buffers import contiguous, empty
+from ...runtime.buffers import contiguous
 from ...runtime.gpu import GpuBackend
 from ...runtime.gradients import Gradients, PartialSums
 from ...runtime.operator import Kernels
@@ -14,9 +14,15 @@ GPU_WIDTH = 128  # the widest input or hidden layer that a Triton program holds
 def forward(backend: GpuBackend, inputs: Inputs, outputs: Outputs) -> None:
     from ...kernels import mlp
 
-    if inputs.x.shape[0]:
-        with backend.selected():
-            mlp.forward(x=inputs.x.contiguous(), y=outputs.y, **inputs.weights())
+    with backend.selected():
+        mlp.forward(
+            x=inputs.x.contiguous(),
+            change=None,
+            **inputs.weights(),
+            y=outputs.y,
+            total=None,
+            adds_y=False,
+        )
 
 
 def backward(
@@ -24,23 +30,12 @@ def backward(
 ) -> Gradients:
     from ...kernels import mlp
 
-    x, y, weights = inputs.x.contiguous(), outputs.y, inputs.weights()
-    rows, factors, width = x.shape
-    parts = mlp.shares(rows, y.shape[1])
-    sums = {name: empty(t, (parts, *t.shape)) for name, t in weights.items()}
-    each = x.new_empty((rows, y.shape[1] // factors, factors, width))
-    if rows:
-        with backend.selected():
-            mlp.backward(
-                x,
-                weights["w1"],
-                weights["b1"],
-                weights["w2"],
-                y,
-                contiguous(grads["y"], x.dtype),
-                [each, *sums.values()],
-            )
-    return Gradients({"x": each.sum(1)}, PartialSums(sums))
+    x, dy = inputs.x.contiguous(), contiguous(grads["y"], inputs.x.dtype)
+    with backend.selected():
+        dx, sums = mlp.backward(
+            x=x, change=None, **inputs.weights(), y=outputs.y, dy=dy, dtotal=None
+        )
+    return Gradients({"x": dx}, PartialSums(sums))
 
 
 KERNELS = Kernels(allocate, forward, backward)

@@ -9,19 +9,29 @@ from ...runtime.backend import Backend
 from ...runtime.buffers import contiguous, empty
 
 
-class Inputs(NamedTuple):
-    x: Tensor  # [rows, factors, in]
+class Weights(NamedTuple):
     w1: Tensor  # [mlps, in, hidden]
     b1: Tensor  # [mlps, hidden]
     w2: Tensor  # [mlps, hidden, out]
     b2: Tensor  # [mlps, out]
+
+    def for_kernels(self) -> dict[str, Tensor]:
+        return {
+            name: contiguous(t, torch.float32) for name, t in zip(self._fields, self, strict=True)
+        }
+
+
+class Inputs(NamedTuple):
+    x: Tensor  # [rows, factors, in]
+    w1: Tensor
+    b1: Tensor
+    w2: Tensor
+    b2: Tensor
     unused_rows: int
     unused_mlps: int
 
     def weights(self) -> dict[str, Tensor]:
-        """As the kernels read them."""
-        named = {"w1": self.w1, "b1": self.b1, "w2": self.w2, "b2": self.b2}
-        return {name: contiguous(t, torch.float32) for name, t in named.items()}
+        return Weights(self.w1, self.b1, self.w2, self.b2).for_kernels()
 
 
 class Outputs(NamedTuple):

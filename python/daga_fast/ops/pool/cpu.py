@@ -1,4 +1,4 @@
-"""`group_pool` on a CPU: csrc/shared/pool.h."""
+"""`group_pool` on a CPU: csrc/cpu/pool.h."""
 
 import torch
 from torch import Tensor

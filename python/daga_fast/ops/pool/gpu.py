@@ -1,4 +1,4 @@
-"""`group_pool` on a GPU: csrc/shared/pool.h."""
+"""`group_pool` on a GPU: csrc/cuda/pool.h."""
 
 from torch import Tensor
 
@@ -11,7 +11,9 @@ from .signature import Inputs, Outputs, allocate, forward, gradients
 def backward(
     backend: GpuBackend, inputs: Inputs, outputs: Outputs, grads: dict[str, Tensor]
 ) -> Gradients:
-    parts = min(inputs.offsets.shape[0], 4096)
+    parts = (
+        1 if inputs.query is None else min(inputs.offsets.shape[0], 512)
+    )  # a team of threads for each
     return gradients(backend, inputs, outputs, grads["pooled"], parts)
 
 

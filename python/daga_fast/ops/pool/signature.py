@@ -60,4 +60,4 @@ def gradients(
         dscores=empty(outputs.weights, outputs.weights.shape),
         dquery=dquery,
     )
-    return Gradients({"x": dx}, PartialSums({"query": dquery}))
+    return Gradients({"x": dx}, None if inputs.query is None else PartialSums({"query": dquery}))

@@ -2,7 +2,7 @@
 // lane.
 #pragma once
 
-#include "backend.h"
+#include "cpu/backend.h"
 
 namespace daga {
 
@@ -21,6 +21,13 @@ struct FactorBlock {
     DAGA_UNROLL
     for (int i = 0; i < kFactorLanes; ++i)
       if (i < count) f(i, (first + i) * width);
+  }
+
+  // Calls `f(column, columns left)` for the block's vectors, whichever factor they belong to.
+  template <class F>
+  DAGA_INLINE void columns(F f) const {
+    for (Index end = (first + count) * width, d = first * width; d < end; d += kLanes)
+      f(d, end - d);
   }
 
   template <class A, class B>
