@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -76,6 +77,16 @@ def test_a_gpu_without_our_kernels_gets_torchs_adam(stand_in):
     backend_of(torch.device("cuda")).missing["adam"] = "it was not built"
     with pytest.warns(ops.SlowPathWarning, match="it was not built"):
         assert type(adam(tables("cuda"), 0.01)) is torch.optim.Adam
+
+
+def test_a_step_frees_its_activations(target):
+    history, weight, *_ = parameters = tables(target.device)
+    ids = torch.arange(5, device=target.device)
+    x = ops.history_bag(history, ids, ids, ids[:4]).bfloat16()
+    alive = weakref.ref(x)
+    Adam(parameters, 0.01).descend(ops.catalog_cross_entropy(x, weight, None, ids[:4]).sum())
+    del x
+    assert alive() is None
 
 
 def test_a_plain_backward_pass_moves_no_table():

@@ -44,11 +44,19 @@ def backward_to_factors(
     """`loss.backward(grad)`, except that an op whose parameters are all among the given ones may
     return their gradients here as factors instead of adding them to `.grad`."""
     found: list[Factored] = []
-    calls = [node for node in _nodes(loss) if hasattr(node, "trained_parameters")]
+    calls = [
+        node
+        for node in _nodes(loss)
+        if hasattr(node, "trained_parameters")
+        and all(id(p) in parameter_ids for p in node.trained_parameters().values())
+    ]
     for call in calls:
-        if all(id(p) in parameter_ids for p in call.trained_parameters().values()):
-            call.take_factors = found.append
-    loss.backward(grad)
+        call.take_factors = found.append
+    try:
+        loss.backward(grad)
+    finally:
+        for call in calls:  # factors lead back to their node, in a cycle that gc cannot see
+            del call.take_factors
     return found
 
 

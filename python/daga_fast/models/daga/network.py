@@ -12,6 +12,7 @@ from ...ops.attention import packed_attention
 from ...ops.mlp import Unused, Weights
 from ...ops.mlp.residual import sum_and_mlp, sum_plus_mlp
 from ...settings import changed
+from .initial import initialise
 from .settings import DagaSettings
 
 
@@ -74,6 +75,7 @@ class DAGA(nn.Module):
         self.item_tables = nn.ModuleList(
             _linear(s.width, num_items) for _ in range(2 - s.shared_items)
         )
+        initialise(self)
 
     def bags(
         self,

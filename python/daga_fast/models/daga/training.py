@@ -8,6 +8,7 @@ import torch
 from ...optim import RowRMSprop, adam
 from ..phases import Descent, Job
 from .batches import Examples
+from .initial import start_from_popularity
 from .losses import Losses, SampledLosses
 from .network import DAGA
 
@@ -18,13 +19,13 @@ class Algorithm1(NamedTuple):
     primary: Descent
 
 
-def optimizers(network: DAGA) -> list[torch.optim.Optimizer]:
+def optimizers(network: DAGA, epsilon: float = 1e-8) -> list[torch.optim.Optimizer]:
     rate = network.settings.learning_rate
     if not network.settings.sampled_items:
-        return [adam(network.parameters(), rate)]
+        return [adam(network.parameters(), rate, epsilon)]
     tables = [network.history, *network.item_tables.parameters()]
     rest = [p for p in network.parameters() if all(p is not table for table in tables)]
-    return [adam(rest, rate), RowRMSprop(tables, rate)]
+    return [adam(rest, rate, epsilon), RowRMSprop(tables, rate)]
 
 
 def algorithm_1(network: DAGA, job: Job) -> Algorithm1:
@@ -38,7 +39,13 @@ def algorithm_1(network: DAGA, job: Job) -> Algorithm1:
     has_users = bool(examples.user_batch)
     has_groups = has_users and bool(examples.group_batch)
     return Algorithm1(
-        phase("pre-training", s.pretrain_epochs * has_users, users, losses.pretraining),
+        phase(
+            "pre-training",
+            s.pretrain_epochs * has_users,
+            users,
+            losses.pretraining,
+            start=partial(start_from_popularity, network, examples.histories),
+        ),
         phase("fine-tuning", s.finetune_epochs * has_groups, groups, losses.finetuning),
         phase(
             "primary",
@@ -47,5 +54,6 @@ def algorithm_1(network: DAGA, job: Job) -> Algorithm1:
             losses.primary,
             start=network.copy_user_predictor,
             anneal=s.anneal,
+            optimizers=partial(optimizers, network, s.primary_epsilon),
         ),
     )
