@@ -242,3 +242,19 @@ def test_a_resumed_run_keeps_the_linear_fit(tables, tmp_path, monkeypatch):
         Recommender(epochs=2).fit(tables, out=tmp_path, **RATED)
     resumed = Recommender(epochs=2).fit(tables, out=tmp_path, resume=True, **RATED)
     assert resumed.report["test"] == pytest.approx(whole.report["test"])
+
+
+def test_added_ratings_of_new_ids_count_and_survive_saving(default, tmp_path):
+    default.save(tmp_path)
+    model, rows = Recommender.load(tmp_path), frame("group item", "new 20", "4 pier")
+    before = model.predict(rows)["prediction"]
+    ratings = [*(f"new {item} 1" for item in range(12)), *(f"{g} pier 5" for g in range(10, 22))]
+    added = frame("group item rating", *ratings).assign(food=None, price=None, noise=None)
+    model.add(
+        {"members": frame("group user", "new ann"), "group_ratings": added.assign(occasion="tea")}
+    )
+    after = model.predict(rows)["prediction"]
+    assert after[0] < before[0] - 0.8
+    assert after[1] > before[1] + 0.8
+    model.save(tmp_path, overwrite=True)
+    assert Recommender.load(tmp_path).predict(rows)["prediction"].tolist() == after.tolist()

@@ -12,10 +12,13 @@ from .shared import Result, output_path
 
 def run(args: Namespace) -> Result:
     frame = Recommender.load(args.folder, args.device).predict(args.rows)
+    unused = frame.attrs.get("unused_columns")
+    notes = [text.note(f"these columns were not used: {', '.join(unused)}")] if unused else []
     if not args.output:
-        return {"predictions": frame.to_dict("records")}, text.table(frame, index=False)
+        shown = "\n".join([text.table(frame, index=False), *notes])
+        return {"predictions": frame.to_dict("records"), **frame.attrs}, shown
     tables.write(
         [pa.Table.from_pandas(frame, preserve_index=False)], output_path(args.output, args.rows)
     )
     result = {"rows": len(frame), "output": args.output}
-    return result, text.mapping(result)
+    return {**result, **frame.attrs}, "\n".join([text.mapping(result), *notes])

@@ -22,8 +22,9 @@ def run(args: Namespace) -> Result:
 
     def ids(value: str, known: dict[str, int]) -> list[str]:
         """A value that is one known id as it stands is not split at its commas."""
-        parts = split_ids(value)
-        return [value] if value.strip() in known and not all(p in known for p in parts) else parts
+        # Not `in known`, which would also find 1234 under "1,234".
+        parts, whole = split_ids(value), value.strip() in known.keys()  # noqa: SIM118
+        return [value] if whole and not all(p in known for p in parts) else parts
 
     users, items = model.data.users.lookup, model.data.items.lookup
     options = {

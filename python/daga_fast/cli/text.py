@@ -12,8 +12,16 @@ _HEADLINE = ("ndcg@10", "hr@10", "ndcg@20", "recall@20", "ndcg@50", "recall@50")
 
 
 def table(frame: pd.DataFrame, **options: Any) -> str:
-    shown = frame.replace(_CONTROL, " ", regex=True)
+    shown = frame.replace(_CONTROL, " ", regex=True).rename(index=_label, columns=_label)
     return shown.to_string(float_format="{:.4f}".format, na_rep="", **options)
+
+
+def _label(label: object) -> object:
+    return _printable(label) if isinstance(label, str) else label
+
+
+def note(text: str) -> str:
+    return f"Note: {_printable(text)}."
 
 
 def headline(metrics: list[str]) -> list[str]:
@@ -32,12 +40,25 @@ def report(result: dict[str, Any]) -> str:
     rows |= {
         f"{other}, test": m for other, m in details.get("baselines", {}).items() if other != name
     }
+    rows[f"{name}, test with possible copies"] = details.get("with_possible_copies")
+    for label, more in (
+        ("a day old", details.get("day_old")),
+        ("added", result["details"].get("added")),
+    ):
+        if more:
+            rows[f"{name}, {label}"] = {m: more[m] for m in result["test"] if m in more}
+            rows |= {
+                f"{other}, {label}": m
+                for other, m in more.get("baselines", {}).items()
+                if other != name
+            }
     frame = pd.DataFrame.from_dict({label: row for label, row in rows.items() if row}, "index")
     frame = frame.reindex([label for label, row in rows.items() if row])
     lines = [table(frame[headline([c for c in frame if c != "cases"])])] if len(frame) else []
     if "protocol" in details:
+        visits = f"{details['cases']:,} visits of " if details["protocol"] == "replay" else ""
         lines.append(
-            f"Test: {details['protocol']}, {details['groups']:,} groups; "
+            f"Test: {details['protocol']}, {visits}{details['groups']:,} groups; "
             f"{details['share_in_histories']:.1%} of its pairs stand in a member's history."
         )
     if ranking := details.get("ranking"):
@@ -45,7 +66,22 @@ def report(result: dict[str, Any]) -> str:
             f"Test: a random order has ndcg@10 {ranking['chance']:.4f}; from that (0) to the best "
             f"order (1), {name} is at {ranking['above_chance']:.2f}."
         )
-    return "\n".join(lines + [f"Note: {note}." for note in result["notes"]])
+    if made_up := details.get("synthetic_groups"):
+        lines += ["", _synthetic_groups(made_up)]
+    return "\n".join(lines + [note(text) for text in result["notes"]])
+
+
+def _synthetic_groups(results: dict[str, Any]) -> str:
+    rows = {
+        f"{kind.replace('_', '-')}, {strategy}": metrics
+        for kind in ("random", "like_minded")
+        for strategy, metrics in results[kind].items()
+    }
+    heading = (
+        f"{results['groups']} made-up groups of {results['size']} of each kind, by "
+        f"{results['metric']} on each member's own hidden items:"
+    )
+    return f"{heading}\n{table(pd.DataFrame.from_dict(rows, 'index'))}"
 
 
 def _printable(line: str) -> str:
@@ -77,11 +113,11 @@ def recommendations(items: pd.DataFrame) -> str:
 def mapping(values: dict[str, Any], indent: str = "") -> str:
     lines = []
     for name, value in values.items():
-        label = f"{indent}{name.replace('_', ' ') if not indent else name}:"
+        label = _printable(f"{indent}{name.replace('_', ' ') if not indent else name}:")
         nested = isinstance(value, dict) and value
         lines.append(
             f"{label}\n{mapping(value, indent + '  ')}"
             if nested
-            else f"{label} {'none' if value in ({}, []) else value}"
+            else f"{label} {'none' if value in ({}, []) else _printable(str(value))}"
         )
     return "\n".join(lines)

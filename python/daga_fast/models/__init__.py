@@ -15,6 +15,9 @@ from .daga.members import Average, LeastMisery, MostPleasure
 from .daga.model import DagaModel
 from .daga.settings import PAPER, DagaSettings
 from .interfaces import Model, NoSettings, Ranker, Rater
+from .personal.ease import Ease, EaseSettings
+from .personal.ranker import Personal, PersonalSettings
+from .personal.rated import PersonalRatings, PersonalRatingsSettings
 from .ratings.paper import RatingModel, RatingSettings
 from .ratings.plus import RatingPlus, RatingPlusSettings
 from .rivals.agree import Agree, AgreeSettings
@@ -37,6 +40,9 @@ MODELS = {
     "ca-mcgrs-paper": Preset(RatingModel, RatingSettings()),
     "groupim": Preset(GroupIM, GroupIMSettings()),
     "agree": Preset(Agree, AgreeSettings()),
+    "personal": Preset(Personal, PersonalSettings()),
+    "personal-ratings": Preset(PersonalRatings, PersonalRatingsSettings()),
+    "ease": Preset(Ease, EaseSettings()),
     "popular": Preset(Popular, NoSettings()),
     "votes": Preset(Votes, NoSettings()),
     "usual": Preset(Usual, NoSettings()),
@@ -48,9 +54,18 @@ MODELS = {
 
 
 def default_model(data: Dataset, settings: Iterable[str] = ()) -> str:
-    if data.group_items.empty or (len(data.group_ratings) and (data.criteria or data.contexts)):
-        return "ca-mcgrs"
-    return "average" if data.protocol.users_as_groups else "daga-plus"
+    """The one that suits the data, and has the `settings` that the caller named."""
+    rated = len(data.group_ratings) > 0
+    if not data.protocol.users_as_groups:
+        by_ratings = data.group_items.empty or (rated and (data.criteria or data.contexts))
+        return "ca-mcgrs" if by_ratings else "daga-plus"
+    if rated:
+        return "personal-ratings"
+    if data.timed:
+        return "daga-plus"
+    named = set(settings)
+    of_daga = named - set(setting_names("personal")) and named <= set(setting_names("average"))
+    return "average" if of_daga else "personal"
 
 
 def preset(name: str) -> Preset:

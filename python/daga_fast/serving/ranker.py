@@ -1,5 +1,7 @@
 """The top items for resolved requests, by their strategy and after every filter."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 
@@ -34,21 +36,22 @@ def top_items(
     """Scores and items, [requests, k]; item -1 where none remains. A request that the strategy
     cannot serve joins `found.errors`."""
     k, groups = min(k, index.items), found.groups
-    excluded = _excluded(model, index, groups, new_items_only)
+    exclusions = _exclusions(model, index, groups, new_items_only)
 
-    def top(scorer: Model, some: Groups, barred: Lists | None) -> tuple[np.ndarray, ...]:
+    def top(scorer: Model, some: Groups, barred: list[Lists]) -> tuple[np.ndarray, ...]:
         mask = None if closed is None else model.tensor(closed)
-        return tuple(t.cpu().numpy() for t in scorer.scores(index, some).top(k, mask, barred))
+        excluded = reduce(Lists.merged, barred) if barred else None
+        return tuple(t.cpu().numpy() for t in scorer.scores(index, some).top(k, mask, excluded))
 
     if strategy.built_in:
-        scores, items = top(model, groups, excluded)
+        scores, items = top(model, groups, exclusions)
     else:
         scores, items = np.full((len(groups), k), -np.inf), np.full((len(groups), k), -1)
         for row in set(range(len(groups))).difference(found.fallback, found.errors):
             barred = np.zeros(index.items, bool) if closed is None else closed.copy()
-            if excluded is not None:
+            for excluded in exclusions:
                 barred[excluded[row]] = True
-            group = groups.take(np.array([row]))
+            group = groups if len(groups) == 1 else groups.take(np.array([row]))
             try:
                 weights = strategy.member_weights(index, group)
             except InputError as error:
@@ -58,7 +61,7 @@ def top_items(
             scores[row, : len(chosen)], items[row, : len(chosen)] = best, chosen
     if found.fallback:
         first = np.array(found.fallback[:1])
-        barred_first = None if excluded is None else excluded.take(first)
+        barred_first = [excluded.take(first) for excluded in exclusions]
         general = top(for_nobody(model, index), groups.take(first), barred_first)
         scores[found.fallback], items[found.fallback] = general
     if found.errors:
@@ -85,10 +88,15 @@ def all_scores(model: Model, index: Index, group: Groups, strategy: Strategy) ->
     return strategy.combined(MemberScores(model, index, group), weights)
 
 
-def _excluded(model: Model, index: Index, groups: Groups, new_items_only: bool) -> Lists | None:
-    if not isinstance(model, Rater):
-        return index.seen(groups) if new_items_only else None
-    excluded = model.excluded(index, groups)
+def _exclusions(model: Model, index: Index, groups: Groups, new_items_only: bool) -> list[Lists]:
+    """Lists of what each group may not get."""
+    found = [model.excluded(index, groups)] if isinstance(model, Rater) else []
     if new_items_only:
-        excluded = excluded.merged(index.seen(groups)).merged(rated_by_members(index, groups))
-    return excluded
+        had = index.member_histories(groups)
+        found += [
+            Lists(had.items, had.offsets[groups.members.offsets]),
+            index.own_visits(groups).with_values(None),
+        ]
+        if "group_ratings" in model.learns_from:
+            found.append(rated_by_members(index, groups))
+    return found

@@ -7,7 +7,6 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
-from ...data import Dataset
 from ...data.rows import Rows
 from .ridge import by_owner, design, solve
 from .scale import array, store
@@ -33,8 +32,18 @@ PENALTIES = {
 }
 
 
+class Sizes(NamedTuple):
+    """How many ids of each kind a model was trained with. Its data may have gained more."""
+
+    users: int
+    groups: int
+    items: int
+    contexts: list[int]  # the values of each context in use
+
+
 class MixedModel(nn.Module):
-    """Works on standard values, and uses the first `criteria` criteria and `contexts` contexts."""
+    """Works on standard values. It predicts `outputs` of them, the rating and every criterion,
+    and reads the first `criteria` criteria."""
 
     biases: Tensor  # each item's, in the rating and in each criterion
     places: Tensor  # each item's, in the space of tastes
@@ -42,12 +51,10 @@ class MixedModel(nn.Module):
     informed: Tensor  # weights that give the rating, knowing every criterion
     covariance: Tensor  # of the criteria's errors under `blind`
 
-    def __init__(self, data: Dataset, *, criteria: int, contexts: int) -> None:
+    def __init__(self, sizes: Sizes, *, outputs: int, criteria: int) -> None:
         super().__init__()
-        self.users, self.groups, self.items = len(data.users), len(data.groups), len(data.items)
+        self.users, self.groups, self.items, self.context_sizes = sizes
         self.criteria = criteria
-        self.context_sizes = [len(values) for values in data.contexts.values()][:contexts]
-        outputs = 1 + len(data.criteria)
         shared = 3 * outputs + 3
         columns = (
             self.users + shared + self.items + sum(self.context_sizes) + self.groups * (2 + RANK)
@@ -61,10 +68,11 @@ class MixedModel(nn.Module):
         }.items():
             self.register_buffer(name, torch.zeros(shape))
 
-    def fit_items(self, ratings: Ratings) -> None:
+    def fit_items(self, ratings: Ratings, taste_scale: float = 1.0) -> None:
+        """A larger `taste_scale` lets tastes differ more."""
         biases, places = item_traits(ratings, self.items)
         store(self.biases, biases)
-        store(self.places, places)
+        store(self.places, places * np.float32(taste_scale))
 
     def traits(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Biases and places, which are zero for an item that came after training."""

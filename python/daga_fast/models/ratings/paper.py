@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from ..members import alone
 from ..phases import MIN_STEPS, Descent, Fit, Job, Phase, shuffled
 from ..scores import ComputedScores
 from . import reasons
+from .mixed import Sizes
 from .network import CAMCGRS
 from .people import already_rated
 from .released import upgrade_weights
@@ -75,20 +76,36 @@ def _criteria_means(index: Index) -> np.ndarray:
 
 
 class RatingModel(Rater):
-    def __init__(self, data: Dataset, settings: RatingSettings, extra_numbers: int = 0) -> None:
+    extra_numbers: ClassVar[int] = 0  # that the network reads beside the criteria
+
+    sizes: Tensor  # the fields of `Sizes`, flat
+
+    def __init__(self, data: Dataset, settings: RatingSettings) -> None:
         super().__init__(data, settings)
         self.criteria = len(data.criteria) if settings.scenario != "GRS" else 0
         self.contexts = settings.contexts_used(len(data.contexts))
-        values = [len(v) for v in data.contexts.values()][: self.contexts]
-        self.network = CAMCGRS(
-            [len(data.groups), len(data.items), _SIZES + 1, *values],
-            self.criteria + extra_numbers,
-            settings.width,
-            settings.heads,
-            settings.dense,
-        )
         self.rating_scale, self.criteria_scale = Scale(1), Scale(len(data.criteria))
+        values = [len(v) for v in data.contexts.values()][: self.contexts]
+        sizes = [len(data.users), len(data.groups), len(data.items), *values]
+        self.register_buffer("sizes", torch.tensor(sizes))
+        self.allocate(Sizes(len(data.users), len(data.groups), len(data.items), values))
         self.register_load_state_dict_pre_hook(upgrade_weights)
+        self.register_load_state_dict_pre_hook(RatingModel._take_saved_sizes)
+
+    def allocate(self, sizes: Sizes) -> None:
+        """Makes the parts whose shapes follow the numbers of ids."""
+        s, categories = self.settings, [sizes.groups, sizes.items, _SIZES + 1, *sizes.contexts]
+        numbers = self.criteria + self.extra_numbers
+        self.network = CAMCGRS(categories, numbers, s.width, s.heads, s.dense)
+
+    def _take_saved_sizes(self, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
+        sizes = saved.get(f"{prefix}sizes", self.sizes).tolist()
+        if sizes != self.sizes.tolist():
+            if not all(0 <= a <= b for a, b in zip(sizes, self.sizes.tolist(), strict=True)):
+                raise ValueError("the weights are for more ids than the data has")
+            users, groups, items, *contexts = sizes
+            self.allocate(Sizes(users, groups, items, contexts))
+            self.to(self.device)
 
     def categories(self, rows: Rows) -> Tensor:
         sizes = rows.groups.members.sizes.clip(max=_SIZES)
@@ -192,9 +209,6 @@ class RatingModel(Rater):
             patience=s.patience,
             static=self.device.type == "cuda",
         )
-
-    def asks_context(self, groups: Groups) -> bool:
-        return bool(groups.context)
 
     def _contexts(self, index: Index, groups: Groups) -> np.ndarray:
         contexts = index.cached(_own_contexts)[groups.ids]

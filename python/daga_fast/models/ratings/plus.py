@@ -15,7 +15,7 @@ from ...settings import Count
 from . import reasons
 from .catch_up import CatchUp
 from .crosses import PAIR, Effects, crosses, estimate_variances
-from .mixed import MixedModel
+from .mixed import MixedModel, Sizes
 from .paper import Examples, RatingModel, RatingSettings
 from .people import member_ratings
 from .scale import array, store
@@ -23,6 +23,8 @@ from .tastes import MemberTerms, Ratings, Tastes
 
 _FOLDS = 8
 _NETWORK_ROWS = 50_000  # folds are fitted until the network has this many rows
+_TASTE_SCALES = (0.5, 1.0, 2.0, 4.0, 8.0)
+_FEW = 100  # ratings, which are too few to choose by
 _LIKED = 1.0  # the standard rating of an item that a newcomer names without one
 _TRUST_PRIOR = 5.0  # towards groups following their members' contexts in full
 
@@ -45,22 +47,29 @@ class RatingPlus(RatingModel):
     """Only the mixed model's weights are stored. Members' tastes and the effects of crosses are
     solved from the ratings that the index holds, so they follow added and removed rows."""
 
+    extra_numbers = 1  # the linear rating
+
     blind_variances: Tensor  # of the crosses in groups' ratings, knowing no criterion
     informed_variances: Tensor  # and knowing all
     member_variances: Tensor  # of the crosses in members' own ratings
     member_trust: Tensor  # how far a group follows what a context does to its members
 
     def __init__(self, data: Dataset, settings: RatingSettings) -> None:
-        super().__init__(data, settings, extra_numbers=1)
-        self.linear = MixedModel(data, criteria=self.criteria, contexts=self.contexts)
+        super().__init__(data, settings)
         for name in ("blind_variances", "informed_variances", "member_variances"):
             self.register_buffer(name, torch.zeros(len(crosses(self.contexts))))
         self.register_buffer("member_trust", torch.zeros(()))
+
+    def allocate(self, sizes: Sizes) -> None:
+        super().allocate(sizes)
+        outputs = 1 + len(self.criteria_scale.mean)
+        self.linear = MixedModel(sizes, outputs=outputs, criteria=self.criteria)
         for parameter in self.network.dense[-1].parameters():
             torch.nn.init.zeros_(parameter)
 
     def fit_linear(self, index: Index) -> None:
         data, (rows, ratings) = index.data, self.training_rows(index)
+        store(self.blind_variances, estimate_variances(self._fields(rows), ratings))
         if len(data.user_ratings):
             own = self._standard(data, data.user_ratings, len(data.users))
             self.linear.fit_items(own)
@@ -68,8 +77,9 @@ class RatingPlus(RatingModel):
                 in_context = self._own_fields(index)
                 store(self.member_variances, estimate_variances(in_context, own.values[:, 0]))
         else:
-            self.linear.fit_items(self._standard(data, data.group_ratings, len(data.groups)))
-        store(self.blind_variances, estimate_variances(self._fields(rows), ratings))
+            theirs = self._standard(data, data.group_ratings, len(data.groups))
+            alone = index.protocol.users_as_groups
+            self.linear.fit_items(theirs, self._taste_scale(index, theirs) if alone else 1.0)
         self._fit_mixed(index, rows, ratings)
         blind, informed = self._errors(index, rows, ratings).T
         shifts = self._member_shifts(index, rows)
@@ -144,6 +154,27 @@ class RatingPlus(RatingModel):
             ratings = ratings + members.leniency[:, 0] + taste + members.own[:, 0]
         ratings = ratings.astype(np.float32)
         return self.tensor(np.column_stack([given, ratings])), self.tensor(ratings)
+
+    def _taste_scale(self, index: Index, everyone: Ratings) -> float:
+        """The one that best predicts pairs that are held out of the training ratings."""
+        rows, ratings = self.training_rows(index)
+        held = (PAIR.cells(self._fields(rows)) >> np.uint64(32)) % np.uint64(_FOLDS) == 0
+        if held.sum() < _FEW or held.all():
+            return 1.0
+        rest = Ratings(
+            everyone.owner[~held], everyone.item[~held], everyone.values[~held], everyone.owners
+        )
+        self.linear.fit_items(rest)
+        places, errors = self.linear.places.clone(), {}
+        for scale in _TASTE_SCALES:
+            self.linear.places.copy_(places * scale)
+            self._fit_mixed(index, rows.take(~held), ratings[~held])
+            errors[scale] = np.square(
+                self._errors(index, rows.take(held), ratings[held])[:, 0]
+            ).mean()
+            if errors[scale] > min(errors.values()):
+                break
+        return min(errors, key=errors.__getitem__)
 
     def _fit_mixed(self, index: Index, rows: Rows, ratings: np.ndarray) -> None:
         """Effects of crosses are taken out first, or groups' tastes would be fitted to them."""

@@ -10,6 +10,7 @@ def upgrade_weights(model: nn.Module, weights: dict[str, Tensor], prefix: str, *
     """A hook of `load_state_dict`. Format 1 had one table for all scales, and no crosses."""
     if (scales := weights.pop(f"{prefix}scale", None)) is None:
         return
+    weights[f"{prefix}sizes"] = model.get_buffer("sizes")  # its rating models never gained ids
     for name, row in zip(("mean", "spread", "lowest", "highest"), scales, strict=True):
         weights[f"{prefix}rating_scale.{name}"] = row[:1]
         weights[f"{prefix}criteria_scale.{name}"] = row[1:]

@@ -1,0 +1,1 @@
+"""Models of each person, for data that has no group events."""
