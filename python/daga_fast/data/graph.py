@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from ..ops import counts
 from .additions import Columns, columns_of, rows_of
 from .dataset import Dataset
 from .groups import Groups
-from .io.values import number
 from .lists import Lists
 
 MAX_MEMBERS = 1024  # of a group that are counted, evenly spaced
@@ -127,5 +127,6 @@ def has_places(item_columns: Mapping[str, list[str]]) -> bool:
 
 def degrees_of(items: Iterable[int], item_columns: Mapping[str, list[str]]) -> np.ndarray:
     """[items, 2]: latitude and longitude, NaN for none."""
-    north, east = item_columns["latitude"], item_columns["longitude"]
-    return np.array([(number(north[i]), number(east[i])) for i in items]).reshape(-1, 2)
+    cells = [item_columns[name][item] for item in items for name in ("latitude", "longitude")]
+    degrees = pd.to_numeric(np.array(cells, object), errors="coerce").astype(float).reshape(-1, 2)
+    return np.where(np.isfinite(degrees), degrees, np.nan)

@@ -63,7 +63,7 @@ def repeats_within(rows: Columns) -> np.ndarray:
 
 
 def digest(table: str, rows: Columns) -> str:
-    """Of rows with no time or booking, in any order. It holds numbers alone, and so no user's id."""
+    """Of rows with no time or booking, in any order. It holds numbers alone, and no id."""
     names = sorted(n for n in rows if n.startswith(("owner", "item", "rating", "cont", "crit")))
     values = pd.DataFrame({name: rows[name].astype(np.float64) for name in names})
     return f"{table} {pd.util.hash_pandas_object(values, index=False).to_numpy().sum():016x}"

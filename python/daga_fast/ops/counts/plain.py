@@ -20,7 +20,7 @@ class _Neighbours:
 def reference(
     log: Log, users: list[int], group: int = -1, situation: Situation | None = None
 ) -> dict[str, np.ndarray]:
-    """Each count by name, as [items], for known `users` who are the `group`, or -1 for a new one."""
+    """Each count by name, as [items], for `users` who are the `group`, or -1 for a new one."""
     visits, recent_visits = log.by_group(1), log.by_group(log.recent)
     company = log.members.T @ visits
     histories = log.by_user(1) + company
