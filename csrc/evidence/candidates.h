@@ -54,6 +54,10 @@ namespace daga {
   X(visits_after_last, 2)        \
   X(beside_recent, 256)          \
   X(companions_today, 64)        \
+  X(users_like_recent, 256)      \
+  X(lift_after_this_pause, 4)    \
+  X(hours_of_pause, 4)           \
+  X(item_all_visits, 1)          \
   X(trend_now, 16)               \
   X(trend_today, 8)              \
   X(trend_this_week, 4)          \
@@ -119,8 +123,10 @@ class Candidates {
     if (!has(item)) {
       if (size_ == Index(items_.size())) make_room();
       items_[size_] = item, slots_[item] = size_;
-      for (Index first = 0; first < width_; first += kPlainCounts)
-        memcpy(row(size_) + first, blank_.data(), sizeof blank_);
+      if (width_ == kPlainCounts)
+        memcpy(row(size_), blank_.data(), kPlainCounts * sizeof(float));
+      else
+        memcpy(row(size_), blank_.data(), sizeof blank_);
       ++size_;
     }
     return row(slots_[item]);
@@ -138,9 +144,8 @@ class Candidates {
     counts_.resize(items_.size() * kAllCounts);
   }
 
-  static_assert(kAllCounts % kPlainCounts == 0);
-  std::array<float, kPlainCounts> blank_{};  // copying zeros is quicker than writing them
-  std::vector<Id> items_, slots_;            // slots_: each item's place in items_, or -1
+  std::array<float, kAllCounts> blank_{};  // copying zeros is quicker than writing them
+  std::vector<Id> items_, slots_;          // slots_: each item's place in items_, or -1
   std::vector<float> counts_;
   Index size_ = 0, width_ = kPlainCounts;
 };

@@ -5,7 +5,7 @@
 #include <array>
 #include <cmath>
 
-#include "evidence/adjacency.h"
+#include "evidence/candidates.h"
 
 namespace daga {
 
@@ -29,6 +29,18 @@ class Cooccurrence {
   }
 
   const Sums& operator[](Index item) const { return sums_[item]; }
+
+  // The `limit` candidates with the highest positive count.
+  void choose_profile(const Candidates& found, Count by, Index limit) {
+    profile.resize(found.size());
+    Index size = 0;
+    for (Index c = 0; c < found.size(); ++c) {
+      profile[size] = RankKey::of(found.row(c)[by], found.item(c));
+      size += found.row(c)[by] > 0;
+    }
+    if (size > limit) keep_largest(profile.data(), size, limit);
+    profile.resize(smaller(size, limit));
+  }
 
   // The owners most like the profile, nearest first, until their lists hold `budget` items.
   const std::vector<Neighbour>& nearest(const Adjacency& owners_of, const Adjacency& items_of,

@@ -96,22 +96,10 @@ class PlainCounter {
     }
   }
 
-  void choose_profile(const Candidates& found, Count by, Index limit) {
-    auto& profile = cooccurrence_.profile;
-    profile.resize(found.size());
-    Index size = 0;
-    for (Index c = 0; c < found.size(); ++c) {
-      profile[size] = RankKey::of(found.row(c)[by], found.item(c));
-      size += found.row(c)[by] > 0;
-    }
-    if (size > limit) keep_largest(profile.data(), size, limit);
-    profile.resize(smaller(size, limit));
-  }
-
   void count_related(const Graph& graph, const Request& request, Index related, Candidates& found) {
     Cooccurrence& co = cooccurrence_;
     co.reset(graph.item_count());
-    choose_profile(found, own_visits, kOwnProfile);
+    co.choose_profile(found, own_visits, kOwnProfile);
     // The more a group has done, the further down the ranking its next visit may lie.
     const Index own = co.profile.size(), budget = own ? 400 + 128 * own : 0;
     for (const auto& [g, weight, sharp] :
@@ -128,7 +116,7 @@ class PlainCounter {
       amounts.users_like_own = weight;
       co.spread(graph.histories[user], weight, amounts);
     }
-    choose_profile(found, focused_members, kMembersProfile);
+    co.choose_profile(found, focused_members, kMembersProfile);
     for (const auto& [user, weight, sharp] : co.nearest(
              graph.item_users, graph.histories, request.users, request.size, kBudget + 16 * own)) {
       Cooccurrence::Sums amounts;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "evidence/candidates.h"
+#include "evidence/cooccurrence.h"
 
 namespace daga {
 
@@ -12,6 +13,7 @@ class SituationCounter {
   static constexpr Index kRecentVisits = 4;    // of each member: the outing so far
   static constexpr Index kCompanions = 256;
   static constexpr Index kPlaces = 32;  // usual ones, and recent ones
+  static constexpr Index kRecentProfile = 12, kRecentBudget = 1500;
   static constexpr Index kAnchors = 3;  // recent places whose surroundings are searched
   static constexpr Index kFollowing = 64, kTrending = 64, kNearby = 160;  // candidates
 
@@ -24,6 +26,7 @@ class SituationCounter {
     count_members(timeline, request, found);
     choose_places(timeline, request, found);
     count_companions(graph, request, found);
+    count_like_recent(graph, request, found);
     gather_following(timeline, request, found);
     gather_trending(timeline, request, found);
     gather_nearby(timeline, request, found);
@@ -36,6 +39,9 @@ class SituationCounter {
     const Timeline& timeline = *graph.timeline;
     count_following(timeline, request, found);
     count_items(timeline, request, found);
+    count_pauses(timeline, request, found);
+    for (Index c = 0; c < found.size(); ++c)
+      found.row(c)[users_like_recent] = like_recent_[found.item(c)].users_like_members;
     count_distances(timeline, request, found);
   }
 
@@ -120,6 +126,38 @@ class SituationCounter {
       });
   }
 
+  // What the people who have had the members' items of the last days have had too.
+  void count_like_recent(const Graph& graph, const Request& request, Candidates& found) {
+    like_recent_.reset(graph.item_count());
+    like_recent_.choose_profile(found, members_this_week, kRecentProfile);
+    for (const auto& [user, weight, sharp] : like_recent_.nearest(
+             graph.item_users, graph.histories, request.users, request.size, kRecentBudget)) {
+      Cooccurrence::Sums amounts;
+      amounts.users_like_members = weight;
+      like_recent_.spread(graph.histories[user], weight, amounts);
+    }
+    found.include_best(like_recent_.reached, kFollowing);
+  }
+
+  // An airport comes after a long pause, and a bar after a short one. The lift is an item's
+  // visits after a pause like the members' over those expected.
+  static void count_pauses(const Timeline& timeline, const Request& request, Candidates& found) {
+    double gap = INFINITY;
+    each_member(timeline, request, [&](const Events& events) {
+      gap = std::min(gap, request.time - events.back().time);
+    });
+    auto total = [](const ByPause& counts) {
+      return std::accumulate(counts.begin(), counts.end(), 0.f);
+    };
+    const int pause = pause_of(gap);
+    const float usual = (timeline.by_pause[pause] + 1) / (total(timeline.by_pause) + kPauses);
+    for (Index c = 0; c < found.size(); ++c) {
+      const ByPause& counts = timeline.items[found.item(c)].by_pause;
+      found.row(c)[lift_after_this_pause] = (counts[pause] + 1) / (total(counts) * usual + 1);
+      found.row(c)[hours_of_pause] = std::min(hours(gap), 1e4f);
+    }
+  }
+
   // Calls `f(item, share of the visits beside a recent one, weighted by how recent)`.
   template <class F>
   static void each_neighbour(const Timeline& timeline, const Request& request, F f) {
@@ -198,6 +236,7 @@ class SituationCounter {
       row[knows_hour] = request.has_hour, row[knows_place] = request.near.known();
       const ItemTimes& item = timeline.items[found.item(c)];
       if (!item.visits) continue;
+      row[item_all_visits] = item.visits;
       const double age = request.time - item.last;
       const Count trends[] = {trend_now, trend_today, trend_this_week, trend_this_season};
       for (size_t h = 0; h < item.trends.size(); ++h)
@@ -290,6 +329,7 @@ class SituationCounter {
   }
 
   Tally tally_, people_;
+  Cooccurrence like_recent_;
   std::vector<Spot> recent_, usual_;
   Place here_;
   double newest_;  // the time of the members' last placed visit, or else of their last

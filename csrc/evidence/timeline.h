@@ -17,12 +17,20 @@ inline int slot_of(double time, double period, int slots) {
   return std::min(int((turns - std::floor(turns)) * slots), slots - 1);
 }
 
+// How long someone had been nowhere: under an hour, 4 hours, 16 hours, 3 days, or longer.
+constexpr int kPauses = 5;
+inline int pause_of(double gap) {
+  return (gap >= kHour) + (gap >= 4 * kHour) + (gap >= 16 * kHour) + (gap >= 3 * kDay);
+}
+using ByPause = std::array<uint32_t, kPauses>;
+
 struct ItemTimes {
   static constexpr std::array<double, 4> kHalfLives = {2 * kHour, kDay, kWeek, 60 * kDay};
   static constexpr int kWeekSlots = 56;  // of three hours
   double first = INFINITY, last = -INFINITY;
   std::array<float, kHalfLives.size()> trends{};  // faded visits, as of `last`
   uint32_t visits = 0;
+  ByPause by_pause{};  // of each person in a visit
   std::array<uint16_t, 24> by_hour{};
   std::array<uint16_t, kWeekSlots> by_week_slot{};
 
@@ -45,6 +53,7 @@ struct Timeline {
   Adjacency followers{256, Adjacency::kMostVisited}, forerunners{256, Adjacency::kMostVisited};
   Events latest;
   Grid grid;
+  ByPause by_pause{};
 
   void grow(Index users, Index item_count, Index groups) {
     grow_to(of_user, users), grow_to(of_group, groups);
@@ -63,18 +72,20 @@ struct Timeline {
     Events& events = of_user[user];
     const Index at = insert(events, event);
     const bool has_earlier = at > 0, has_later = at + 1 < Index(events.size());
-    if (has_earlier) link(events[at - 1], event, 1);
-    if (has_later) link(event, events[at + 1], 1);
-    if (has_earlier && has_later) link(events[at - 1], events[at + 1], -1);
+    const Event earlier = has_earlier ? events[at - 1] : Event{-INFINITY, -1};
+    link(earlier, event, 1);
+    if (has_later) link(event, events[at + 1], 1), link(earlier, events[at + 1], -1);
   }
 
   void settle() { followers.settle(), forerunners.settle(); }
 
  private:
-  void link(Event from, Event to, float count) {
+  void link(Event from, Event to, int count) {
+    const int pause = pause_of(to.time - from.time);
+    items[to.item].by_pause[pause] += count, by_pause[pause] += count;
     if (to.time - from.time > kOuting) return;
-    followers.add(from.item, to.item, {count, 0});
-    forerunners.add(to.item, from.item, {count, 0});
+    followers.add(from.item, to.item, {float(count), 0});
+    forerunners.add(to.item, from.item, {float(count), 0});
   }
 };
 

@@ -245,7 +245,10 @@ class Recommender:
         )
         with self.live.reading(query) as (model, index):
             requests = rosters.read_requests(
-                groups, self.options.columns, encoding=self.options.encoding
+                groups,
+                self.options.columns,
+                users=index.user_ids.lookup,
+                encoding=self.options.encoding,
             )
             stream = batch.Batch(model, index, requests, query, k=_count(k))
             return stream.frame() if output is None else stream.written_to(Path(output))

@@ -4,6 +4,7 @@ import importlib
 import json
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -38,4 +39,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _say(message: str) -> None:
-    print(" ".join(message.split("\n")), file=sys.stderr)
+    print(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", message), file=sys.stderr)

@@ -38,7 +38,7 @@ class Run:
     progress: bool
 
     def train(self, data: Dataset, options: DataOptions, folder: RunFolder | None) -> Trained:
-        name = self.model or default_model(data)
+        name = self.model or default_model(data, self.settings)
         identity = self._identity(name, data, options) if folder else {}
         if folder and (finished := folder.finished(identity, self.device)):
             return finished

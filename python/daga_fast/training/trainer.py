@@ -30,6 +30,7 @@ class Checkpoint(NamedTuple):
 @dataclass
 class Progress:
     phase: int = 0
+    descents: int = 0  # finished phases that draw random numbers
     epoch: int = 0  # finished in this phase
     best: float | None = None
     stale: int = 0  # epochs since the best
@@ -37,7 +38,7 @@ class Progress:
 
 
 class Trainer:
-    """Each epoch's random numbers come from (seed, phase, epoch) alone, so a checkpoint needs no
+    """Each epoch's random numbers come from (seed, descent, epoch) alone, so a checkpoint needs no
     generator's state and a resumed run ends where an unbroken one would."""
 
     def __init__(
@@ -63,7 +64,9 @@ class Trainer:
                 self._fit(phase)
             else:
                 self._descend(phase, saved)
-            self.progress = Progress(self.progress.phase + 1, history=self.progress.history)
+            done = self.progress
+            descents = done.descents + isinstance(phase, Descent)
+            self.progress = Progress(done.phase + 1, descents, history=done.history)
             self._best = {}
         self.model.eval().zero_grad()
         return self.progress.history
@@ -104,7 +107,7 @@ class Trainer:
 
     def _epoch(self, phase: Descent, step: Step) -> dict[str, Any]:
         state, started = self.progress, time.perf_counter()
-        rng = np.random.default_rng([self.seed, state.phase, state.epoch])
+        rng = np.random.default_rng([self.seed, state.descents, state.epoch])
         torch.manual_seed(int(rng.integers(1 << 62)) + distributed.rank())
         batches = distributed.shard(phase.batches(rng))[::-1]
         if phase.anneal:

@@ -20,14 +20,21 @@ FAMILIES = {
     ),
     "related": (
         *("groups_like_own", "nearest_like_own", "users_like_own", "users_like_members"),
-        *("nearest_like_members", "focused_like_own", "regressed_own"),
+        *("nearest_like_members", "focused_like_own", "regressed_own", "users_like_recent"),
     ),
-    "popular": ("item_users", "item_groups", "item_visits", "item_recent_visits", "item_age"),
+    "popular": (
+        "item_users",
+        "item_groups",
+        "item_visits",
+        "item_recent_visits",
+        "item_all_visits",
+        "item_age",
+    ),
     "recent": (
         *("recent_member_visits", "members_today", "members_this_week", "members_this_season"),
         *("members_freshness", "last_item"),
     ),
-    "follows": ("follows_last", "visits_after_last", "beside_recent"),
+    "follows": ("follows_last", "visits_after_last", "beside_recent", "lift_after_this_pause"),
     "companions": ("companions_today",),
     "trending": (
         *("trend_now", "trend_today", "trend_this_week", "trend_this_season", "item_freshness"),

@@ -40,6 +40,10 @@ class CountsNetwork(nn.Module):
             self.spread.copy_(spread + _SPREAD)
             self.varies.copy_(spread > 1e-5)
 
+    def squared_weights(self) -> Tensor:
+        weights = self.hidden["w1"], self.hidden["w2"], self.lift.weight
+        return torch.stack([weight.square().sum() for weight in weights]).sum()
+
     def forward(self, counts: Tensor) -> Tensor:
         # The standardisation goes into the first layer, which saves a pass over the counts.
         layers = self.hidden

@@ -17,8 +17,9 @@ from .network import CountsNetwork
 from .settings import STEP_REQUESTS, CountsSettings
 
 _WARM_UP = 0.15  # the share of the log that passes before any request
-_GROUP_SHARE = 0.35  # of the requests, as far as there are group visits
+_GROUP_SHARE = 0.3  # of the requests, as far as there are group visits
 _USES = 2  # of each request that is counted
+_PENALTY = 2e-3  # on the squared weights, which would otherwise learn the few group visits by heart
 # One model serves every kind of request, so it trains on a mixture. The rest are live.
 _DAY_OLD, _WEEK_OLD, _NO_TIME = 0.25, 0.05, 0.08
 _NEAR = 0.06  # these say where they are: some hundred metres from where they went
@@ -69,7 +70,8 @@ class ReplayedRequests:
         owners = torch.from_numpy(np.repeat(np.arange(len(batch)), sizes)).to(device)
         exps = logits.double().exp()
         totals = exps.new_zeros(len(batch)).index_add(0, owners, exps)
-        return totals.log().mean().float() - logits[torch.from_numpy(answers).to(device)].mean()
+        loss = totals.log().mean().float() - logits[torch.from_numpy(answers).to(device)].mean()
+        return loss + _PENALTY * self.network.squared_weights()
 
     def _examples(self, count: int, rng: np.random.Generator) -> list[Example]:
         """Requests whose answer is no candidate teach nothing, and are left out."""

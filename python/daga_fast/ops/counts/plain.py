@@ -7,7 +7,7 @@ import numpy as np
 from .plain_situation import Log, Situation, situation_counts
 
 _OVERLAPPING, _NEIGHBOURS = 256, 128
-_OWN_PROFILE, _MEMBERS_PROFILE = 512, 48
+_OWN_PROFILE, _MEMBERS_PROFILE, _RECENT_PROFILE = 512, 48, 12
 
 
 @dataclass
@@ -64,6 +64,9 @@ def reference(
     counts |= _related(has, visited, is_member, is_own, own, np.asarray(counts["focused_members"]))
     if situation is not None:
         counts |= situation_counts(log, users, situation)
+        lately = _only_best(np.asarray(counts["members_this_week"]), _RECENT_PROFILE)
+        alike = _nearest(lately, has, is_member, 1500)
+        counts["users_like_recent"] = alike.weights @ has[alike.owners]
     return {name: np.broadcast_to(value, log.catalog) * 1.0 for name, value in counts.items()}
 
 

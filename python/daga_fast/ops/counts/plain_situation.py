@@ -57,6 +57,7 @@ def situation_counts(log: Log, users: list[int], situation: Situation) -> dict:
     return (
         _of_members(log, users, histories, situation)
         | _of_sequences(log, len(users), histories, situation)
+        | _of_pauses(log, histories, situation)
         | _of_items(log, situation)
         | _of_places(log, len(users), histories, situation)
         | _of_contexts(log, users, situation)
@@ -118,6 +119,21 @@ def _of_sequences(log: Log, size: int, histories: list[np.ndarray], situation: S
     }
 
 
+def _of_pauses(log: Log, histories: list[np.ndarray], situation: Situation) -> dict:
+    bounds = [HOUR, 4 * HOUR, 16 * HOUR, 3 * DAY]
+    by_pause = np.zeros((log.catalog, len(bounds) + 1))
+    for visits in map(log.attended, range(log.members.shape[1])):
+        gaps = np.diff(log.seconds[visits], prepend=-np.inf)
+        np.add.at(by_pause, (log.item[visits], np.digitize(gaps, bounds)), 1)
+    gap = min((situation.seconds - log.seconds[visits[-1]] for visits in histories), default=np.inf)
+    alike = by_pause[:, np.digitize(gap, bounds)]
+    usual = (alike.sum() + 1) / (by_pause.sum() + by_pause.shape[1])
+    return {
+        "lift_after_this_pause": (alike + 1) / (by_pause.sum(1) * usual + 1),
+        "hours_of_pause": min(gap / HOUR, 1e4),
+    }
+
+
 def _of_items(log: Log, situation: Situation) -> dict:
     age, visits = situation.seconds - log.seconds, log.total(np.ones(len(log.item)))
 
@@ -137,6 +153,7 @@ def _of_items(log: Log, situation: Situation) -> dict:
         "trend_this_week": log.total(_faded(age, WEEK)),
         "trend_this_season": log.total(_faded(age, 60 * DAY)),
         "item_freshness": _freshest(log, age, np.ones(len(age))),
+        "item_all_visits": visits,
         "item_age": np.minimum(days, 120),
         "visits_at_this_hour": at_hour * situation.has_hour,
         "share_at_this_hour": share(at_hour, 3 / 24),
