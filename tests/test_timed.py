@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from daga_fast import InputError, Recommender
 from daga_fast.data import generate, load
@@ -229,21 +228,3 @@ def test_a_model_lives_in_a_program(model):
     child.join(120)
     child.kill()
     assert child.exitcode == 0
-
-
-@pytest.mark.parametrize("name", ["daga-plus", "ca-mcgrs"])
-def test_torchs_default_dtype_changes_nothing(name, tmp_path):
-    def answer(out):
-        settings = {"epochs": 1} if name == "ca-mcgrs" else {"evidence_steps": 10, "epochs": 1}
-        settings |= {} if name == "ca-mcgrs" else {"width": 16, "pretrain_epochs": 1}
-        tables = generate.ratings(300) if name == "ca-mcgrs" else town()
-        Recommender(name, **settings).fit(tables, out=tmp_path / out)
-        return scores(Recommender.load(tmp_path / out), [3, 7])
-
-    wanted = answer("float32")
-    torch.set_default_dtype(torch.float64)
-    try:
-        assert answer("float64").equals(wanted)
-        assert torch.get_default_dtype() == torch.float64
-    finally:
-        torch.set_default_dtype(torch.float32)

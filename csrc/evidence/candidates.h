@@ -75,7 +75,7 @@ namespace daga {
   X(hours_since_here, 4)         \
   X(hours_since_newest, 4)       \
   X(knows_hour, 3)               \
-  X(knows_place, 3)              \
+  X(hours_since_first, 0.1f)     \
   X(visits_in_context, 1)        \
   X(lift_in_context, 8)          \
   X(members_in_context, 8)       \

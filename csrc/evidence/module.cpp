@@ -148,6 +148,17 @@ Array<float> popularity(const Graph& graph) {
   return table;
 }
 
+// To every item; NaN where it has no place.
+Array<float> kilometres_from(const Graph& graph, double latitude, double longitude) {
+  require(graph.timeline.has_value(), "places need times");
+  const Place here = Place::at(latitude, longitude);
+  Array<float> distances(graph.item_count());
+  float* to = distances.mutable_data();
+  for (const Place place : graph.timeline->places)
+    *to++ = place.known() ? std::sqrt(here.squared_distance(place)) : NAN;
+  return distances;
+}
+
 // One thread's counters, and what they found for its requests.
 struct Worker {
   Candidates found;
@@ -296,6 +307,7 @@ PYBIND11_MODULE(MODULE_NAME, module) {
       .def("lists", lists, "name"_a, "rows"_a)
       .def("events", events, py::kw_only(), "of_groups"_a, "rows"_a)
       .def("popularity", popularity)
+      .def("kilometres_from", kilometres_from, "latitude"_a, "longitude"_a)
       .def("count", count, py::kw_only(), "members"_a, "offsets"_a, "groups"_a, "newcomer_items"_a,
            "newcomer_offsets"_a, "newcomer_counts"_a, "seconds"_a, "calendar"_a, "near"_a,
            "contexts"_a, "related"_a, "situated"_a, "raw"_a, "threads"_a, "allocate"_a);

@@ -80,7 +80,7 @@ class SituationCounter {
     });
   }
 
-  // `here_` is the request's own place, or the members' last one.
+  // The request's own place stands for the members' recent ones, as if they had just been there.
   void choose_places(const Timeline& timeline, const Request& request, Candidates& found) {
     Events placed;
     newest_ = -INFINITY;
@@ -95,8 +95,9 @@ class SituationCounter {
     each_latest(placed, kPlaces, [&](Event event) {
       recent_.push_back({timeline.places[event.item], relevance(request.time - event.time)});
     });
-    here_ = request.near.known() || recent_.empty() ? request.near : recent_[0].place;
     if (!placed.empty()) newest_ = placed.back().time;
+    if (request.near.known()) recent_ = {{request.near, 1}}, newest_ = request.time - kHour / 2;
+    here_ = recent_.empty() ? Place{} : recent_[0].place;
     tally_.reset(timeline.items.size());
     for (Index c = 0; c < found.size(); ++c)
       if (const Id item = found.item(c);
@@ -214,26 +215,25 @@ class SituationCounter {
         tally_.add(&event.item, 1, weight / (squared + 0.02f));
       });
     };
-    if (request.near.known()) {
-      search(request.near, 1);
-    } else {
-      for (Index r = 0; r < smaller(recent_.size(), kAnchors); ++r)
-        search(recent_[r].place, recent_[r].weight / (1 + r));
-      if (!usual_.empty()) search(usual_[0].place, 0.03f);
-    }
+    for (Index r = 0; r < smaller(recent_.size(), kAnchors); ++r)
+      search(recent_[r].place, recent_[r].weight / (1 + r));
+    if (!usual_.empty()) search(usual_[0].place, 0.03f);
     found.include_best(tally_, kNearby);
   }
 
   void count_items(const Timeline& timeline, const Request& request, Candidates& found) const {
     constexpr int kSlots = ItemTimes::kWeekSlots;
     const int hour = slot_of(request.time, kDay, 24), slot = slot_of(request.time, kWeek, kSlots);
+    double known_for = 0;  // newcomers to a city go elsewhere than those who live there
+    each_member(timeline, request, [&](const Events& events) {
+      known_for += (request.time - events.front().time) / request.size;
+    });
     const double newest = timeline.latest.empty() ? request.time : timeline.latest.back().time;
     for (Index c = 0; c < found.size(); ++c) {
       float* row = found.row(c);
-      row[hours_since_here] =
-          request.near.known() ? 0 : std::min(hours(request.time - newest_), 1e4f);
+      row[hours_since_here] = std::min(hours(request.time - newest_), 1e4f);
       row[hours_since_newest] = std::min(hours(request.time - newest), 72.f);
-      row[knows_hour] = request.has_hour, row[knows_place] = request.near.known();
+      row[knows_hour] = request.has_hour, row[hours_since_first] = std::min(hours(known_for), 2e3f);
       const ItemTimes& item = timeline.items[found.item(c)];
       if (!item.visits) continue;
       row[item_all_visits] = item.visits;
@@ -270,7 +270,7 @@ class SituationCounter {
       if (here_.known() && place.known())
         found.row(c)[close_to_here] = 1 / (0.03f + std::sqrt(here_.squared_distance(place)));
     }
-    if (!request.near.known()) count_closeness(recent_, 0.25f, close_to_recent, found);
+    count_closeness(recent_, 0.25f, close_to_recent, found);
     count_closeness(usual_, 0.3f, close_to_usual, found);
     count_closeness(usual_, 2.5f, in_usual_area, found);
   }

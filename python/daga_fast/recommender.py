@@ -12,6 +12,7 @@ import torch
 from .data import DataOptions, Dataset, Source, load
 from .data.ids import id_list
 from .data.io.table import TableSource
+from .default_dtype import float32_by_default
 from .errors import InputError
 from .evaluation.ranking import KS
 from .evaluation.report import report, report_on
@@ -102,6 +103,7 @@ class Recommender:
     def data(self) -> Dataset:
         return self.live.data
 
+    @float32_by_default()
     def fit(
         self,
         data: Source | Dataset,

@@ -91,6 +91,10 @@ class Graph:
             len(self._native.lists(name, items)[0]) for name in ("item_users", "item_groups")
         )
 
+    def kilometres_from(self, latitude: float, longitude: float) -> np.ndarray:
+        """To every item; NaN where it has no place."""
+        return self._native.kilometres_from(latitude=latitude, longitude=longitude)
+
     def popularity(self) -> np.ndarray:
         """[items, POPULARITY]"""
         return self._native.popularity()
@@ -105,7 +109,7 @@ class Graph:
             groups=groups.ids,
             seconds=None if groups.times is None else groups.times * protocol.seconds_per_unit,
             calendar=protocol.calendar,
-            near=groups.near,
+            near=None if groups.near is None else np.tile(groups.near, (len(groups), 1)),
             contexts=self._values(groups.contexts),
         )
         if (newcomers := groups.newcomers) is not None:

@@ -16,7 +16,7 @@ class Groups:
     newcomer_ratings: np.ndarray | None = None  # for each entry of those, NaN for none
     contexts: np.ndarray | None = None  # [groups, contexts]: each value's number, -1 for none
     times: np.ndarray | None = None  # [groups], as the data counts time; NaN for none
-    near: np.ndarray | None = None  # [groups, 2]: latitude and longitude, NaN for none
+    near: tuple[float, float] | None = None  # the latitude and longitude of them all
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -35,5 +35,4 @@ class Groups:
             ids=self.ids[rows],
             contexts=of_rows(self.contexts),
             times=of_rows(self.times),
-            near=of_rows(self.near),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..data import Dataset
+from ..default_dtype import float32_by_default
 from ..errors import InputError
 from ..settings import changed
 from .baselines import Popular, Recent, Usual, Votes
@@ -83,5 +84,6 @@ def settings_for(name: str, changes: Mapping[str, Any]) -> Any:
     return changed(preset(name).settings, changes, unknown=f"{name} has no setting")
 
 
+@float32_by_default()
 def build(name: str, data: Dataset, changes: Mapping[str, Any]) -> Model:
     return preset(name).kind(data, settings_for(name, changes))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data import Dataset, Groups, Index
+from ..default_dtype import float32_by_default
 from .counts.ranker import Counts
 from .counts.settings import CountsSettings
 from .daga.model import DagaModel
@@ -78,6 +79,7 @@ class Blend(Ranker):
         if not (self.weight or scheduled):
             self.daga = None
 
+    @float32_by_default()
     def _network(self) -> DagaModel:
         if self.daga is None:
             self.daga = DagaModel(Dataset.blank(items=self._items), self.settings).to(self.device)

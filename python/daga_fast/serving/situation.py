@@ -36,7 +36,7 @@ def situated(groups: Groups, index: Index, query: Query) -> Groups:
     return replace(
         groups,
         times=None if time is None else np.full(count, time),
-        near=None if query.near is None else np.tile(_degrees(query.near), (count, 1)),
+        near=None if query.near is None else _degrees(query.near),
         contexts=np.tile(_contexts(query.context, index), (count, 1)) if query.context else None,
     )
 

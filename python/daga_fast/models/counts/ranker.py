@@ -21,6 +21,7 @@ from .settings import EPOCHS, CountsSettings
 
 COLD = -1e4  # the score of an item that nobody has had, below any other
 _BELOW_CANDIDATES = -30.0  # on a timed log, where the other items rank by popularity
+_WALK_KILOMETRES, _UNPLACED_KILOMETRES = 0.5, 20.0
 _COUNTED = 64  # groups counted at a time when scoring, so that their counts stay in cache
 _FADED = [NAMES.index(name) for name in FADED]
 _OWN_VISITS = NAMES.index("own_visits")
@@ -73,6 +74,8 @@ class Counts(Ranker):
             if self.timed:
                 lifts = lifts - prior.index_select(0, self.tensor(counted.items)).clamp(min=-100)
             parts.append(Lists(counted.items, counted.offsets, lifts.cpu().numpy()))
+        if groups.near is not None:
+            prior = prior + self.tensor(_nearness(graph, groups.near))
         return LinearScores.of_bias(len(groups), prior, Lists.joined(parts))
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
@@ -93,6 +96,10 @@ class Counts(Ranker):
                 evidence["km_from_here"] = round(max(1 / closeness - 0.03, 0), 3)
             explanation.evidence.append(evidence)
             moved.append(next(effects) if place >= 0 else {})
+        if groups.near is not None:
+            nearness = _nearness(graph, groups.near)
+            for effect, gain in zip(moved, nearness[items] - np.median(nearness), strict=True):
+                effect["near"] = effect.get("near", 0) + float(gain)
         return explanation
 
     def _effects(self, counts: Tensor, places: np.ndarray) -> list[dict[str, float]]:
@@ -127,6 +134,15 @@ class Counts(Ranker):
         return index.cached(
             _learned_prior, self.device, (*layer.weight[0].tolist(), layer.bias.item())
         )
+
+
+def _nearness(graph: Graph, near: tuple[float, float]) -> np.ndarray:
+    """No log says where people stood when they asked, so this term is set and not learned: beyond
+    a short walk, an item's odds fall with the cube of its distance."""
+    if not graph.has_timeline:
+        return np.zeros(len(graph.popularity()), np.float32)
+    kilometres = np.nan_to_num(graph.kilometres_from(*near), nan=_UNPLACED_KILOMETRES)
+    return np.float32(-1.5) * np.log1p(np.square(kilometres / np.float32(_WALK_KILOMETRES)))
 
 
 def _learned_prior(index: Index, device: torch.device, weights: tuple[float, ...]) -> Tensor:

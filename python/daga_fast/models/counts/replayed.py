@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...data import Dataset, Groups, Lists
 from ...data.additions import columns_of, rows_of
-from ...data.graph import contexts_of, degrees_of, has_places
+from ...data.graph import contexts_of
 from ...data.replay import DAY, Replay
 from ..phases import shuffled
 from .names import FADED, NAMES, is_seen
@@ -22,7 +22,6 @@ _USES = 2  # of each request that is counted
 _PENALTY = 2e-3  # on the squared weights, which would otherwise learn the few group visits by heart
 # One model serves every kind of request, so it trains on a mixture. The rest are live.
 _DAY_OLD, _WEEK_OLD, _NO_TIME = 0.25, 0.05, 0.08
-_NEAR = 0.06  # these say where they are: some hundred metres from where they went
 _UNKNOWN_CONTEXT = 0.2
 
 
@@ -76,7 +75,7 @@ class ReplayedRequests:
     def _examples(self, count: int, rng: np.random.Generator) -> list[Example]:
         """Requests whose answer is no candidate teach nothing, and are left out."""
         groups, answers = self._requests(count, rng)
-        groups, horizons = self._varied(groups, answers, rng)
+        groups, horizons = self._varied(groups, rng)
         examples, related = [], self.settings.related_items
         for index, rows in self._replay.states(horizons):
             items, offsets, counts = index.graph.count(
@@ -111,9 +110,7 @@ class ReplayedRequests:
         )
         return groups, np.append(together["item"], alone["item"])
 
-    def _varied(
-        self, groups: Groups, answers: np.ndarray, rng: np.random.Generator
-    ) -> tuple[Groups, np.ndarray]:
+    def _varied(self, groups: Groups, rng: np.random.Generator) -> tuple[Groups, np.ndarray]:
         """The requests with more or less known, and the horizon of what each knows."""
         times, size = np.asarray(groups.times), len(groups)
         days_old = rng.choice([0, 1, 7], size, p=[1 - _DAY_OLD - _WEEK_OLD, _DAY_OLD, _WEEK_OLD])
@@ -122,11 +119,4 @@ class ReplayedRequests:
         groups = replace(groups, times=np.where(rng.random(size) < _NO_TIME, np.nan, times))
         if (contexts := groups.contexts) is not None:
             contexts[rng.random(contexts.shape) < _UNKNOWN_CONTEXT] = -1
-        if has_places(self.train.item_columns):
-            near = degrees_of(answers.tolist(), self.train.item_columns)
-            kilometres = rng.normal(size=(size, 2)) * rng.lognormal(np.log(0.3), 1, (size, 1))
-            across = np.cos(np.radians(near[:, 0])).clip(0.01)
-            near += kilometres / 111 / np.column_stack([np.ones(size), across])
-            near[rng.random(size) >= _NEAR] = np.nan
-            groups = replace(groups, near=near)
         return groups, np.where(days_old > 0, stale, times)

@@ -98,6 +98,7 @@ def _of_members(
         "members_this_season": log.total(share * _faded(age, 45 * DAY)),
         "members_freshness": _freshest(log, age, share > 0),
         "members_at_this_hour": log.total(share * same_hour),
+        "hours_since_first": min(sum(age[h[0]] for h in histories) / len(users) / HOUR, 2e3),
         "last_item": log.total(_times_among(log, [h[-1:] for h in histories]) / len(users)),
         "companions_today": log.total(lately * _faded(age, 3 * HOUR) * (age < 2 * DAY)),
     }
@@ -192,14 +193,14 @@ def _of_places(log: Log, size: int, histories: list[np.ndarray], situation: Situ
     since = age[recent[0]] if len(recent) else age[lately > 0].min(initial=np.inf)
     to_recent = closeness(log.item[recent], _relevance(age[recent]), 0.25)
     if situation.near is not None:
-        here, since, to_recent = np.array([situation.near]), 0, 0 * to_recent
+        here, since = np.array([situation.near]), HOUR / 2
+        to_recent = 1 / (1 + (_kilometres(log.places, here)[:, 0] / 0.25) ** 2)
     return {
         "close_to_here": (1 / (0.03 + _kilometres(log.places, here))).sum(1),
         "close_to_recent": to_recent,
         "close_to_usual": closeness(usual, habit[usual], 0.3),
         "in_usual_area": closeness(usual, habit[usual], 2.5),
         "hours_since_here": min(since / HOUR, 1e4),
-        "knows_place": situation.near is not None,
     }
 
 
