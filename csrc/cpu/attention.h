@@ -1,333 +1,367 @@
-// factor_attention on the CPU. Two schedules fill the lanes of shared/attention.h:
+// factor_attention on the CPU. Two schedules fill the lanes of cpu/attention_tiles.h:
 //   small groups: a lane is one factor of one group, and groups of like size run together;
-//   large groups: a lane is one row, and the group's other rows are broadcast.
+//   large groups: a lane is one query, and the group's keys are broadcast.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 #include <vector>
 
-#include "cpu/lanes.h"
-#include "shared/attention.h"
-#include "shared/ragged.h"
+#include "cpu/attention_tiles.h"
 
 namespace daga {
 
-constexpr Index kLargeGroup = 28;
-
-// Other is Vec for small groups and float for large ones.
-template <class Other>
-struct StagedHead {
-  using Lane = Vec;
-  using Sum = Vec*;
-  static constexpr int kBlock = kLanes == 16 ? 8 : 4;
-
-  Index size, keys, width, step;  // `step` elements from one row of `others` to the next
-  const Vec* own[4];              // by Operand: [width]
-  const Other* others[4];         // by Operand: [size, step]
-  const Other* biases;            // [size]
-  const Other* softmaxes;         // [3, softmax_step]
-  Index softmax_step;
-  Vec bias_of_own;
-  Bits slot_of_own, first_slot;
-  uint32_t slot_step;
-
-  static DAGA_INLINE Vec lanes(Other x) { return x - Vec{}; }
-  DAGA_INLINE Vec own_bias() const { return bias_of_own; }
-  DAGA_INLINE Vec bias(Index j) const { return lanes(biases[j]); }
-  DAGA_INLINE Bits own_slot() const { return slot_of_own; }
-  DAGA_INLINE Bits slot(Index j) const { return first_slot + uint32_t(j) * slot_step; }
-  DAGA_INLINE Softmax<Vec> softmax(Index j) const {
-    return {lanes(softmaxes[j]), lanes(softmaxes[softmax_step + j]),
-            lanes(softmaxes[2 * softmax_step + j])};
-  }
-
-  template <Operand kOwn, Operand kOther, int N>
-  DAGA_INLINE void dots(Index j, Vec (&out)[N]) const {
-    const Vec* mine = own[kOwn];
-    const Other* rows = others[kOther] + j * step;
-    Vec total[N] = {};
-    for (Index d = 0; d < width; ++d) {
-      DAGA_UNROLL
-      for (int b = 0; b < N; ++b) total[b] += mine[d] * rows[b * step + d];
-    }
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b) out[b] = total[b];
-  }
-
-  template <Operand kOther, int N>
-  DAGA_INLINE void add(Vec* sum, Vec by, const Vec (&weights)[N], Index j) const {
-    const Index n = width, stride = step;
-    const Other* rows = others[kOther] + j * stride;
-    Vec w[N];
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b) w[b] = weights[b];
-    for (Index d = 0; d < n; ++d) {
-      Vec total = j ? sum[d] * by : Vec{};  // the first block starts the sum
-      DAGA_UNROLL
-      for (int b = 0; b < N; ++b) total += w[b] * rows[b * stride + d];
-      sum[d] = total;
-    }
-  }
-
-  // The three passes, kept out of line so that both dtypes share their code.
-  __attribute__((noinline, flatten)) void add_output(const AttentionShape& shape, Vec* sum,
-                                                     Vec* out, bool first_head) const {
-    const Vec factor = attend(shape, *this, sum);
-    for (Index d = 0; d < width; ++d) out[d] = (first_head ? Vec{} : out[d]) + sum[d] * factor;
-  }
-  __attribute__((noinline, flatten)) void query_pass(const AttentionShape& shape, Vec* dq,
-                                                     Vec* softmax, Index step) const {
-    const auto found = query_gradient(shape, *this, dq);
-    softmax[0] = found.top, softmax[step] = found.inverse, softmax[2 * step] = found.mean_grad;
-  }
-  __attribute__((noinline, flatten)) void key_pass(const AttentionShape& shape, Vec* dk,
-                                                   Vec* dv) const {
-    key_gradients(shape, *this, dk, dv);
-  }
+struct AttentionGroup {
+  Index number;
+  Range queries, keys;  // rows
 };
 
-// One thread's scratch and its two schedules. A stage is the row, or rows, in one vector's lanes.
+// A task of the schedule for large groups.
+struct GroupPart {
+  AttentionGroup group;
+  Range queries;  // counted within the group; the backward pass needs them all
+  Range factors, heads;
+};
+
+// One thread's scratch. It moves rows into lanes, and results out of them.
 template <class T>
 class AttentionWorker {
  public:
-  AttentionWorker(const AttentionShape& shape, const AttentionBuffers<T>& io)
-      : shape_(shape),
-        io_(io),
-        padded_(round_up(shape.width, kLanes)),
-        sums_(2 * padded_ * kLanes) {
-    sums_.zero();
-  }
+  AttentionWorker(const Attention& attention, const AttentionBuffers<T>& io, const Sight* sights)
+      : a_(attention), io_(io), tiles_(attention, sights) {}
 
   // Lane l is factor (first + l) % factors of groups[(first + l) / factors], largest first.
-  void small(const std::vector<Range>& groups, Index first) {
-    Range group[kLanes];
-    Index factor[kLanes], keys = 0;
-    for (Index l = 0, g = first / shape_.factors, f = first % shape_.factors; l < kLanes; ++l) {
-      group[l] = g < Index(groups.size()) ? groups[g] : Range{0, 0};
-      factor[l] = f;
-      keys = larger(keys, keys_of(group[l]));
-      if (++f == shape_.factors) f = 0, ++g;
+  void small(const std::vector<AttentionGroup>& groups, Index first) {
+    StagedHead<Vec> head{};
+    LaneRuns queries, key_rows;
+    queries.apart = key_rows.apart = 1;
+    Index keys = 0, fewest_keys = INT64_MAX;
+    Bits first_slot;
+    for (Index l = 0, g = first / a_.factors, f = first % a_.factors; l < kLanes; ++l) {
+      const AttentionGroup group = g < Index(groups.size()) ? groups[g] : AttentionGroup{};
+      head.groups[l] = group.number;
+      queries.set(l, f, group.queries.begin, group.queries.size());
+      key_rows.set(l, f, group.keys.begin, group.keys.size());
+      first_slot[l] = a_.slot(group.keys.begin, f * a_.heads);
+      keys = larger(keys, group.keys.size()), fewest_keys = smaller(fewest_keys, group.keys.size());
+      if (++f == a_.factors) f = 0, ++g;
     }
-    const Index size = group[0].size();
-    plan(
-        size, [&](Index i, int l) { return i < group[l].size() ? group[l].begin + i : -1; },
-        factor);
-
     warm(groups, first);
-    StagedHead<Vec> head = new_head<Vec>(size, keys, step());
-    for (int o = 0; o < 4; ++o) head.others[o] = staged(o, 0);
-    head.biases = biases();
-    head.softmaxes = softmaxes();
-    head.softmax_step = size;
-    for (Index h = 0; h < shape_.heads; ++h) {
-      head.first_slot = stages_[0].slot + uint32_t(h);
-      run(head, h, 4);
+    plan(head, queries, Bits{});
+
+    const Index step = head.key_step = head.stage_step, size = keys * step + kLanes;
+    key_scratch_.reserve((4 * size + keys) * kLanes);
+    Vec *k = key_scratch_.vectors(), *v = k + size, *biases = k + 4 * size;
+    head.k = k, head.v = v, head.dk = v + size, head.dv = v + 2 * size, head.biases = biases;
+    key_stages_.resize(larger(key_stages_.size(), keys));
+    const Index factor_size = a_.heads * a_.width;
+    key_rows.locate(keys, io_.k.stride, factor_size, [&](Index j) { return &key_stages_[j].k; });
+    if (a_.backward)
+      key_rows.locate(keys, io_.dk.stride, factor_size,
+                      [&](Index j) { return &key_stages_[j].dk; });
+    const Index unbiased = a_.key_bias ? 0 : fewest_keys;
+    head.sight = {{0, unbiased}, unbiased};
+    for (Index j = unbiased; j < keys; ++j)
+      for (int l = 0; l < kLanes; ++l) {
+        const float bias = j < key_rows.count[l] ? a_.bias_of(key_rows.first[l] + j) : -INFINITY;
+        biases[j][l] = bias;
+        if (bias != -INFINITY) head.sight.seen.end = j + 1;
+      }
+
+    for (Index h = 0; h < a_.heads; ++h) {
+      const Index column = h * a_.width;
+      for (Index j = 0; j < head.sight.seen.end; ++j) {
+        into_lanes(io_.k.data + column, key_stages_[j].k, a_.width, k + j * step);
+        into_lanes(io_.v.data + column, key_stages_[j].k, a_.width, v + j * step);
+      }
+      head.first_key_slot = first_slot + uint32_t(h);
+      if (a_.backward) std::fill_n(head.dk, 2 * size, Vec{});
+      run(head, h);
+      for (Index j = 0; j < keys && a_.backward; ++j) {
+        out_of_lanes(head.dk + j * step, key_stages_[j].dk, a_.width, io_.dk.data + column);
+        out_of_lanes(head.dv + j * step, key_stages_[j].dk, a_.width, io_.dv.data + column);
+      }
     }
   }
 
-  // One factor of the rows `own` of a group. Gradients need the whole group.
-  void large(Range group, Range own, Index f) {
-    Index factor[kLanes];
-    std::fill_n(factor, kLanes, f);
-    plan(
-        ceil_div(own.size(), kLanes),
-        [&](Index i, int l) {
-          const Index row = own.begin + i * kLanes + l;
-          return row < own.end ? row : -1;
-        },
-        factor);
-
-    const Index size = group.size(), width = shape_.width;
-    plain_.reserve(size * (4 * width + 1));
-    auto plain = [&](int operand) { return plain_.data() + operand * size * width; };
-    StagedHead<float> head = new_head<float>(size, keys_of(group), width);
-    for (int o = 0; o < 4; ++o) head.others[o] = plain(o);
-    for (Index j = 0; j < size; ++j) plain(4)[j] = io_.bias_of(group.begin + j);
-    head.biases = plain(4);
-    head.softmaxes = reinterpret_cast<float*>(softmaxes());
-    head.softmax_step = stages_.size() * kLanes;
-    for (Index h = 0; h < shape_.heads; ++h) {
-      for (Index j = 0; j < size; ++j) {
-        const Index row = group.begin + j,
-                    at = row * shape_.stride + (f * shape_.heads + h) * width;
-        for (int o = io_.backward() ? kQuery : kKey; o < kGrad; ++o)
-          convert(io_.in[o] + at, plain(o) + j * width, width);
-        if (io_.backward() && h == 0)
-          convert(io_.in[kGrad] + (row * shape_.factors + f) * width, plain(kGrad) + j * width,
-                  width);
-      }
-      head.first_slot = Bits{} + uint32_t(group.begin * shape_.problems() + f * shape_.heads + h);
-      run(head, h, io_.backward() ? 4 : 1);
-    }
+  void large(const GroupPart& part) {
+    for (Index f = part.factors.begin; f < part.factors.end; ++f) large(part, f);
   }
 
  private:
-  struct Stage {
-    LaneRows input, pooled, grad;  // of head 0 in q, k and v; in the output; in dq, dk and dv
-    Bits slot;
+  struct KeyStage {
+    LaneRows k, dk;  // of head 0; they serve v and dv too
   };
 
+  void large(const GroupPart& part, Index f) {
+    const AttentionGroup& group = part.group;
+    const Index queries = part.queries.size(), keys = group.keys.size(), width = a_.width;
+    StagedHead<float> head{};
+    LaneRuns runs;
+    runs.apart = kLanes;
+    for (int l = 0; l < kLanes; ++l) {
+      head.groups[l] = group.number;
+      runs.set(l, f, group.queries.begin + part.queries.begin + l, ceil_div(queries - l, kLanes));
+    }
+    plan(head, runs, kLaneNumbers + uint32_t(part.queries.begin));
+    head.queries = queries;
+    head.biases = a_.key_bias ? a_.key_bias + group.keys.begin : nullptr;
+    head.sight = Sight::of(head.biases, keys);
+    Range seen = head.sight.seen;
+    if (a_.causal) seen.end = smaller(seen.end, part.queries.end);
+
+    const Index step = head.key_step = round_up(width, kLanes), size = keys * step;
+    key_scratch_.reserve(a_.backward ? 4 * size + 2 * queries * step : 2 * size);
+    float *k = key_scratch_.data(), *v = k + size, *q_rows = nullptr;
+    head.k = k, head.v = v;
+    if (a_.backward) {
+      head.dk = v + size, head.dv = v + 2 * size, head.q_rows = q_rows = v + 3 * size;
+      float* grad_rows = q_rows + queries * step;
+      head.grad_rows = grad_rows;
+      const SpacedRows<const T> grad{io_.out, a_.factors * width};
+      copy_in(grad, group.queries, f * width, grad_rows);
+    }
+
+    for (Index h = part.heads.begin; h < part.heads.end; ++h) {
+      const Index problem = f * a_.heads + h, column = problem * width;
+      const Range rows{group.keys.begin + seen.begin, group.keys.begin + seen.end};
+      copy_in(io_.k, rows, column, k + seen.begin * step);
+      copy_in(io_.v, rows, column, v + seen.begin * step);
+      head.first_key_slot = Bits{} + a_.slot(group.keys.begin, problem);
+      if (a_.backward) {
+        copy_in(io_.q, group.queries, column, q_rows, a_.scale);
+        std::fill_n(head.dk, 2 * size, 0.f);
+      }
+      expect(part, rows, problem);
+      run(head, h);
+      if (a_.backward) {
+        copy_out(head.dk, io_.dk, group.keys, column);
+        copy_out(head.dv, io_.dv, group.keys, column);
+      }
+    }
+  }
+
+  // Has the arithmetic of a problem fetch the rows that it will write, and that the next will read.
+  void expect(const GroupPart& part, Range keys, Index problem) {
+    RowFetcher& fetcher = tiles_.fetcher;
+    const Index first = part.group.queries.begin, width = a_.width, column = problem * width;
+    const Range queries{first + part.queries.begin, first + part.queries.end};
+    const Index out_factor = problem / a_.heads + a_.backward;
+    fetcher.restart(width * sizeof(T));
+    if (a_.backward) {
+      fetcher.add(io_.dq, queries, column);
+      fetcher.add(io_.dk, part.group.keys, column);
+      fetcher.add(io_.dv, part.group.keys, column);
+    }
+    if ((problem + 1) % a_.heads == 0 && out_factor < a_.factors)
+      fetcher.add(SpacedRows<T>{io_.out, a_.factors * width}, queries, out_factor * width);
+    if (problem + 1 < a_.problems()) {
+      fetcher.add(io_.k, keys, column + width);
+      fetcher.add(io_.v, keys, column + width);
+      fetcher.add(io_.q, queries, column + width);
+    }
+    const Index products = a_.backward ? 5 : 2, stages = ceil_div(queries.size(), kLanes);
+    fetcher.spread_over(products * stages * keys.size() * width / (a_.causal || a_.mask ? 2 : 1));
+  }
+
+  void copy_in(SpacedRows<const T> from, Range rows, Index column, float* to, float by = 1) const {
+    each_vector(rows, [=](Index row, Index d, Index n, Index packed) {
+      store(to + packed, load(from[row] + column + d, n) * by);
+    });
+  }
+
+  void copy_out(const float* from, SpacedRows<T> to, Range rows, Index column) const {
+    each_vector(rows, [=](Index row, Index d, Index n, Index packed) {
+      store(to[row] + column + d, load(from + packed), n);
+    });
+  }
+
+  // Calls `f(row, column, columns left, place in a copy whose rows are whole vectors)`. The rows
+  // are too short for a loop of their own.
+  template <class F>
+  DAGA_INLINE void each_vector(Range rows, F f) const {
+    const Index whole = a_.width / kLanes, rest = a_.width % kLanes;
+    const Index step = round_up(a_.width, kLanes);
+    for_strips(whole, [&](auto count, Index first) {
+      for (Index i = 0; i < rows.size(); ++i)
+        for (Index d = first * kLanes, v = 0; v < count; ++v, d += kLanes)
+          f(rows.begin + i, d, kLanes, i * step + d);
+    });
+    for (Index i = 0, d = whole * kLanes; i < rows.size() && rest; ++i)
+      f(rows.begin + i, d, rest, i * step + d);
+  }
+
   // Reads the task's rows in the order of memory, which is much quicker than a head at a time.
-  void warm(const std::vector<Range>& groups, Index first) const {
-    const Index factors = shape_.factors, size = shape_.heads * shape_.width;
+  void warm(const std::vector<AttentionGroup>& groups, Index first) const {
+    const Index factors = a_.factors, size = a_.heads * a_.width;
     const Index end = smaller(first + kLanes, groups.size() * factors);
     for (Index g = first / factors; g * factors < end; ++g) {
       const Index from = larger(first - g * factors, 0), to = smaller(end - g * factors, factors);
-      for (Index row = groups[g].begin; row < groups[g].end; ++row)
-        for (int o = kQuery; o < kGrad; ++o) {
-          const T* values = io_.in[o] + row * shape_.stride;
+      auto touch = [&](SpacedRows<const T> values, Range rows) {
+        for (Index row = rows.begin; row < rows.end; ++row)
           for (Index d = from * size; d < to * size; d += 64 / sizeof(T))
-            *(const volatile char*)(values + d);
-        }
+            *(const volatile char*)(values[row] + d);
+      };
+      touch(io_.q, groups[g].queries), touch(io_.k, groups[g].keys), touch(io_.v, groups[g].keys);
     }
   }
 
-  // Rows up to the last one that is not masked as a key, and at least one.
-  Index keys_of(Range group) const {
-    while (group.size() > 1 && io_.bias_of(group.end - 1) == -INFINITY) --group.end;
-    return group.size();
-  }
+  // Lays out the stages. Lane 0 has the most queries.
+  template <class Key>
+  void plan(StagedHead<Key>& head, const LaneRuns& queries, Bits first_query) {
+    const Index count = head.stage_count = queries.count[0], width = a_.width;
+    stages_.resize(larger(stages_.size(), count));
+    Stage* stages = stages_.data();
+    head.stages = stages;
+    head.stage_step = width | 1;  // odd, which keeps the stages off each other's cache sets
+    const Index size = count * head.stage_step + kLanes;
+    query_scratch_.reserve(3 * size * kLanes);
+    head.q = query_scratch_.vectors(), head.out = head.q + size, head.dq = head.out + size;
 
-  // Odd, which keeps the stages off each other's cache sets.
-  Index step() const { return shape_.width | 1; }
-  Index operand_size() const { return stages_.size() * step() + kLanes; }
-  Vec* staged(int operand, Index i) const {
-    return lanes_.vectors() + operand * operand_size() + i * step();
-  }
-  Vec* biases() const { return staged(4, 0); }
-  Vec* softmaxes() const { return biases() + stages_.size(); }
-
-  template <class RowOf>
-  void plan(Index count, RowOf row_of, const Index* factor) {
-    stages_.resize(count);
-    lanes_.reserve((4 * operand_size() + 4 * count) * kLanes);
+    queries.locate(count, io_.q.stride, a_.heads * width, [=](Index i) { return &stages[i].q; });
+    queries.locate(count, a_.factors * width, width, [=](Index i) { return &stages[i].out; });
+    if (a_.backward)
+      queries.locate(count, io_.dq.stride, a_.heads * width,
+                     [=](Index i) { return &stages[i].dq; });
+    Bits first_slot;
+    for (int l = 0; l < kLanes; ++l)
+      first_slot[l] = a_.slot(queries.first[l], queries.factor[l] * a_.heads);
     for (Index i = 0; i < count; ++i) {
-      Stage& stage = stages_[i];
-      for (int l = 0; l < kLanes; ++l) {
-        const Index row = row_of(i, l), at = row * shape_.factors + factor[l];
-        stage.input.at[l] =
-            row < 0 ? -1 : row * shape_.stride + factor[l] * shape_.heads * shape_.width;
-        stage.pooled.at[l] = row < 0 ? -1 : at * shape_.width;
-        stage.grad.at[l] = row < 0 ? -1 : shape_.gradient_at(row, 0, factor[l] * shape_.heads);
-        stage.slot[l] = uint32_t(at * shape_.heads);
-        biases()[i][l] = row < 0 ? -INFINITY : io_.bias_of(row);
-      }
-      if (io_.backward()) into_lanes(io_.in[kGrad], stage.pooled, shape_.width, staged(kGrad, i));
+      stages[i].query = first_query + uint32_t(i * queries.apart);
+      stages[i].slot = first_slot + a_.slot(i * queries.apart, 0);
+      if (a_.backward) into_lanes(io_.out, stages[i].out, width, head.out + i * head.stage_step);
     }
   }
 
-  template <class Other>
-  StagedHead<Other> new_head(Index size, Index keys, Index step) const {
-    StagedHead<Other> head{};
-    head.size = size, head.keys = keys, head.width = shape_.width, head.step = step;
-    head.slot_step = uint32_t(shape_.problems());
-    return head;
-  }
-
-  // Head h of every stage, with the first `operands` of q, k and v moved into lanes.
-  template <class Other>
-  void run(StagedHead<Other>& head, Index h, int operands) {
-    const Index count = stages_.size(), width = shape_.width;
-    for (int o = 0; o < smaller(operands, kGrad); ++o)
-      for (Index i = 0; i < count; ++i)
-        into_lanes(io_.in[o] + h * width, stages_[i].input, width, staged(o, i));
-    auto move_to = [&](Index i) {
-      for (int o = 0; o < 4; ++o) head.own[o] = staged(o, i);
-      head.bias_of_own = biases()[i];
-      head.slot_of_own = stages_[i].slot + uint32_t(h);
-    };
-    Vec *first = sums_.vectors(), *second = first + padded_;
+  // Head h, whose keys and values are in place.
+  template <class Key>
+  void run(StagedHead<Key>& head, Index h) {
+    const Index count = head.stage_count, step = head.stage_step, width = a_.width;
+    for (Index i = 0; i < count; ++i)
+      into_lanes(io_.q.data + h * width, stages_[i].q, width, head.q + i * step);
+    head.head = h;
+    tiles_.run(head);
     for (Index i = 0; i < count; ++i) {
-      move_to(i);
-      if (io_.backward()) {
-        head.query_pass(shape_, first, softmaxes() + i, count);
-        out_of_lanes(first, stages_[i].grad, width, io_.out + shape_.gradient_at(0, kQuery, h));
-      } else {
-        Vec* out = staged(kGrad, i);  // free in the forward pass
-        head.add_output(shape_, first, out, h == 0);
-        if (h == shape_.heads - 1) out_of_lanes(out, stages_[i].pooled, width, io_.out);
-      }
-    }
-    for (Index i = 0; i < count && io_.backward(); ++i) {
-      move_to(i);
-      head.key_pass(shape_, first, second);
-      out_of_lanes(first, stages_[i].grad, width, io_.out + shape_.gradient_at(0, kKey, h));
-      out_of_lanes(second, stages_[i].grad, width, io_.out + shape_.gradient_at(0, kValue, h));
+      if (a_.backward)
+        out_of_lanes(head.dq + i * step, stages_[i].dq, width, io_.dq.data + h * width);
+      else if (h == a_.heads - 1)
+        out_of_lanes(head.out + i * step, stages_[i].out, width, io_.out);
     }
   }
 
-  const AttentionShape shape_;
+  const Attention& a_;
   const AttentionBuffers<T> io_;
-  const Index padded_;
-  Scratch sums_, lanes_, plain_;
+  AttentionTiles tiles_;
+  Scratch query_scratch_, key_scratch_;
   std::vector<Stage> stages_;
+  std::vector<KeyStage> key_stages_;
 };
 
-// A group of one gives the mean of its values.
+// A query with one key gives the mean of its values.
 template <class T>
-DAGA_INLINE void attend_alone(AttentionShape shape, const AttentionBuffers<T>& io, Index row,
-                              Index f) {
-  const Index heads = shape.heads, width = shape.width, pooled = (row * shape.factors + f) * width;
-  const T* values = io.in[kValue] + row * shape.stride + f * heads * width;
-  for (int o = kQuery; o < kValue && io.backward(); ++o)
-    memset(io.out + shape.gradient_at(row, o, f * heads), 0, heads * width * sizeof(T));
-  each_word_vector<false>(width, [&](Index d, Index n) {
-    if (io.backward()) {
-      const Vec part = load(io.in[kGrad] + pooled + d, n) * (1.f / heads);
-      T* to = io.out + shape.gradient_at(row, kValue, f * heads) + d;
-      for (Index h = 0; h < heads; ++h) store(to + h * width, part, n);
-    } else {
+DAGA_INLINE void attend_alone(const Attention& a, const AttentionBuffers<T>& io,
+                              const AttentionGroup& group, Index f) {
+  const Index heads = a.heads, width = a.width, column = f * heads * width;
+  const Index query = group.queries.begin, key = group.keys.begin;
+  T* out = io.out + (query * a.factors + f) * width;
+  if (a.backward) {
+    memset(io.dq[query] + column, 0, heads * width * sizeof(T));
+    memset(io.dk[key] + column, 0, heads * width * sizeof(T));
+    each_word_vector<false>(width, [&, to = io.dv[key] + column](Index d, Index n) {
+      const Vec part = load(out + d, n) * (1.f / heads);
+      for (Index h = 0; h < heads; ++h) store(to + h * width + d, part, n);
+    });
+  } else {
+    each_word_vector<false>(width, [&, values = io.v[key] + column](Index d, Index n) {
       Vec total{};
       for (Index h = 0; h < heads; ++h) total += load(values + h * width + d, n);
-      store(io.out + pooled + d, total * (1.f / heads), n);
-    }
-  });
+      store(out + d, total * (1.f / heads), n);
+    });
+  }
 }
 
-template <class T>
-void run_attention(const Call& call, const AttentionShape& shape, const Groups& groups,
-                   const AttentionBuffers<T>& io) {
-  struct Part {
-    Range group, own;
-  };
-  std::vector<Part> large;
-  std::vector<Range> by_size[kLargeGroup], small;
-  for (Index g = 0; g < groups.count; ++g) {
-    const Range group = groups[g];
-    if (group.size() < kLargeGroup) {
-      by_size[group.size()].push_back(group);
-      continue;
+// Which schedule takes which group. Tasks never share a place in the matrix that they add to.
+struct AttentionPlan {
+  static constexpr Index kSmallQueries = 28, kSmallKeys = 64;
+
+  std::vector<AttentionGroup> lone, small;
+  std::vector<GroupPart> large;
+  Index pairs = 0;
+
+  AttentionPlan(const Attention& a, const PairMatrix& sums) {
+    const bool plain = !a.key_bias && !a.dropout.seed && !a.mask && !sums;
+    // The schedule for large groups leaves lanes idle with few queries, and with narrow rows.
+    const Index small_queries = a.width <= kLanes ? kSmallQueries : 7 * kLanes / 4;
+    std::vector<AttentionGroup> by_size[kSmallQueries];
+    for (Index g = 0; g < a.groups(); ++g) {
+      const AttentionGroup group{g, a.queries[g], a.keys[g]};
+      const Index queries = group.queries.size(), keys = group.keys.size();
+      pairs += (queries + 2) * (keys + 2);  // with some for moving the rows
+      if (queries == 1 && keys == 1 && plain)
+        lone.push_back(group);
+      else if (queries > 0 && queries < small_queries && keys <= kSmallKeys)
+        by_size[queries].push_back(group);
+      else if (queries > 0 || keys > 0)
+        cut(a, sums, group);
     }
-    const Index share = io.backward() ? group.size() : 512;
-    for (Index row = group.begin; row < group.end; row += share)
-      large.push_back({group, {row, smaller(row + share, group.end)}});
+    for (Index size = kSmallQueries - 1; size > 0; --size)
+      small.insert(small.end(), by_size[size].begin(), by_size[size].end());
   }
-  const Range padding = groups.padding();
+
+ private:
+  void cut(const Attention& a, const PairMatrix& sums, const AttentionGroup& group) {
+    const Index queries = group.queries.size();
+    const Index rows = a.backward ? larger(queries, 1) : (sums ? 8 : 24) * kTileStages * kLanes;
+    const Index factors = sums ? a.factors : 1;
+    const bool by_head = a.backward && queries > 256 && (!sums || sums.heads > 1);
+    const Index heads = by_head ? 1 : a.heads;
+    for (Index i = 0; i < larger(queries, a.backward); i += rows)
+      for (Index f = 0; f < a.factors; f += factors)
+        for (Index h = 0; h < a.heads; h += heads)
+          large.push_back(
+              {group, {i, smaller(i + rows, queries)}, {f, f + factors}, {h, h + heads}});
+  }
+};
+
+template <class T>
+void run_attention(const Call& call, const Attention& a, const AttentionBuffers<T>& io) {
+  const PairMatrix& sums = a.backward ? a.mask_grad : a.weights;
+  const AttentionPlan plan(a, sums);
+  const Range padding = a.queries.padding(), key_padding = a.keys.padding();
   if (*call.fault) return;
-  std::vector<Range> lone;
-  if (!io.bias && !shape.dropout.seed) lone.swap(by_size[1]);
-  for (Index size = kLargeGroup - 1; size > 0; --size)
-    small.insert(small.end(), by_size[size].begin(), by_size[size].end());
 
-  const Index row_size = (io.backward() ? 3 * shape.problems() : shape.factors) * shape.width;
-  std::fill_n(io.out + padding.begin * row_size, padding.size() * row_size, T{});
-  launch(call, lone.size(), shape.factors, lone.size() * shape.problems() * shape.width,
-         [&](Index i, Index f) { attend_alone(shape, io, lone[i].begin, f); });
+  const Index row_size = a.problems() * a.width;
+  auto clear = [](SpacedRows<T> values, Range rows, Index size) {
+    for (Index row = rows.begin; row < rows.end; ++row) std::fill_n(values[row], size, T{});
+  };
+  if (a.backward) {
+    clear(io.dq, padding, row_size);
+    clear(io.dk, key_padding, row_size);
+    clear(io.dv, key_padding, row_size);
+  } else {
+    clear({io.out, a.factors * a.width}, padding, a.factors * a.width);
+  }
+  if (sums) std::fill_n(sums.data, sums.groups * sums.heads * sums.queries * sums.keys, 0.f);
 
-  // Large groups get a run of their own, or they would all fall into the first thread's share.
-  const Index work = shape.rows * shape.problems() * shape.width * 4;
-  if (!large.empty())
-    run_tasks(call, large.size() * shape.factors, work, [&] {
-      return [&, worker = AttentionWorker<T>(shape, io)](Index task) mutable {
-        const Part& part = large[task / shape.factors];
-        worker.large(part.group, part.own, task % shape.factors);
+  launch(call, plan.lone.size(), a.factors, plan.lone.size() * row_size,
+         [&](Index i, Index f) { attend_alone(a, io, plan.lone[i], f); });
+
+  const std::vector<Sight> sights = sights_of(call, a.mask);
+  auto run = [&](Index tasks, auto work) {
+    if (tasks == 0) return;
+    run_tasks(call, tasks, plan.pairs * row_size / 2, [&] {
+      return [&, worker = AttentionWorker<T>(a, io, sights.data())](Index task) mutable {
+        work(worker, task);
       };
     });
-  run_tasks(call, ceil_div(small.size() * shape.factors, kLanes), work, [&] {
-    return [&, worker = AttentionWorker<T>(shape, io)](Index task) mutable {
-      worker.small(small, task * kLanes);
-    };
+  };
+  // Large groups get a run of their own, or they would all fall into the first thread's share.
+  run(plan.large.size(), [&](auto& worker, Index task) { worker.large(plan.large[task]); });
+  const Index lanes = plan.small.size() * a.factors;
+  const Index share = sums ? std::lcm<Index>(a.factors, kLanes) : kLanes;  // whole groups
+  run(ceil_div(lanes, share), [&](auto& worker, Index task) {
+    for (Index first = task * share; first < smaller((task + 1) * share, lanes); first += kLanes)
+      worker.small(plan.small, first);
   });
 }
 

@@ -1,176 +1,85 @@
-// Softmax attention for one row of one head, written once over a lane type: a float in a CUDA
-// thread, a vector of independent problems on a CPU.
-//
-// A Head gives access to its own row and to the rows j of that row's group:
-//   Lane, Sum, kBlock             lane type; a row-wide accumulator; rows j taken at a time
-//   size, keys                    rows in the group; those from `keys` on are masked as keys
-//   dots<Own, Other>(j, out)      out[b] = own row of Own . row j + b of Other
-//   add<Other>(sum, by, w, j)     sum = sum * by + w[b] * row j + b of Other
-//   own_bias(), bias(j)           added to a key's logits
-//   own_slot(), slot(j)           dropout's counters
-//   softmax(j)                    what `query_gradient` returned for row j
+// One call of factor_attention, as both devices' kernels see it. A problem is one head of one
+// factor. The queries of group g attend to the keys of group g.
 #pragma once
 
-#include <cfloat>
-#include <type_traits>
-
-#include "backend.h"
+#include "shared/ragged.h"
 #include "shared/random.h"
 
 namespace daga {
 
-enum Operand { kQuery, kKey, kValue, kGrad };
+// The groups' rows: by their offsets or, in a batch, `length` to each.
+struct Sequences {
+  Groups groups;
+  Index length;
 
-struct AttentionShape {
-  Index rows, factors, heads, width;
-  Index stride;  // between rows of q, k and v
+  DAGA_INLINE Range operator[](Index g) const {
+    return groups.offsets ? groups[g] : Range{g * length, (g + 1) * length};
+  }
+  DAGA_INLINE Range padding() const {
+    return groups.offsets ? groups.padding() : Range{groups.rows, groups.rows};
+  }
+  // The number of groups, for a row of padding.
+  DAGA_INLINE Index group_of(Index row) const {
+    return groups.offsets ? lower_bound(groups.offsets + 1, groups.count, row + 1) : row / length;
+  }
+};
+
+// A number for each pair of a batch: [groups or 1, heads or 1, queries, keys].
+struct PairMatrix {
+  float* data;  // null when the call has none
+  Index groups, heads, queries, keys;
+
+  DAGA_INLINE explicit operator bool() const { return data; }
+  DAGA_INLINE Index row(Index group, Index head, Index query) const {
+    return ((groups > 1 ? group : 0) * heads + (heads > 1 ? head : 0)) * queries + query;
+  }
+  DAGA_INLINE float& at(Index group, Index head, Index query, Index key) const {
+    return data[row(group, head, query) * keys + key];
+  }
+};
+
+struct Attention {
+  Index factors, heads, width;
+  Sequences queries, keys;
   float scale;
   Dropout dropout;
+  bool causal;            // a group's query i sees its keys up to i
+  const float* key_bias;  // [key rows] or null; added to the logits, as is the mask
+  PairMatrix mask;
 
+  bool backward = false;
+  PairMatrix weights{};  // written by the forward pass, after dropout
+  PairMatrix weights_grad{}, mask_grad{};
+  float* softmaxes = nullptr;  // [query rows, problems, 3]: scratch between a GPU's launches
+
+  DAGA_INLINE Index groups() const { return queries.groups.count; }
   DAGA_INLINE Index problems() const { return factors * heads; }
-  DAGA_INLINE Index gradient_at(Index row, int operand, Index problem) const {
-    return ((row * 3 + operand) * problems() + problem) * width;
+  DAGA_INLINE float bias_of(Index key_row) const { return key_bias ? key_bias[key_row] : 0; }
+  // A row's counter for dropout.
+  DAGA_INLINE uint32_t slot(Index row, Index problem) const {
+    return uint32_t(row * problems() + problem);
+  }
+  // Each problem's part in the returned weights, which are means.
+  DAGA_INLINE float share_in(const PairMatrix& means) const {
+    return float(means.heads) / problems();
   }
 };
 
+// Rows of [factors, heads, width].
+template <class T>
+struct SpacedRows {
+  T* data;
+  Index stride;
+
+  DAGA_INLINE T* operator[](Index row) const { return data + row * stride; }
+};
+
+// k and v share a stride, as do dk and dv.
 template <class T>
 struct AttentionBuffers {
-  const T* in[4];     // by Operand; no gradient in the forward pass
-  const float* bias;  // [rows] or null
-  T* out;             // the output, or the gradients as [rows, 3, problems, width]
-  float* softmaxes;   // [rows, problems, 3]: scratch for a GPU's backward pass
-
-  DAGA_INLINE bool backward() const { return in[kGrad]; }
-  DAGA_INLINE float bias_of(Index row) const { return bias ? bias[row] : 0; }
+  SpacedRows<const T> q, k, v;
+  T* out;  // [query rows, factors, width]; the backward pass reads its gradient here
+  SpacedRows<T> dq, dk, dv;
 };
-
-template <class Lane>
-struct Softmax {
-  Lane top, inverse;  // weight = exp(logit - top) * inverse
-  Lane mean_grad;     // the weights' gradients, averaged by weight
-};
-
-template <int N>
-using Block = std::integral_constant<int, N>;
-
-template <int kBlock, class F>
-DAGA_INLINE void for_blocks(Index n, F f) {
-  Index j = 0;
-  for (; j + kBlock <= n; j += kBlock) f(Block<kBlock>{}, j);
-  if constexpr (kBlock > 4) {
-    for (; j + 4 <= n; j += 4) f(Block<4>{}, j);
-  }
-  if constexpr (kBlock > 2) {
-    if (n - j == 3) f(Block<3>{}, j);
-    if (n - j == 2) f(Block<2>{}, j);
-  }
-  if (n - j == 1) f(Block<1>{}, j);
-}
-
-template <class Lane, class Bits>
-DAGA_INLINE Lane after_dropout(const Dropout& dropout, Lane x, Bits query, Bits key) {
-  if (!dropout.seed) return x;
-  return dropout.keeps(*dropout.seed, query, key) ? x * dropout.gain : Lane{};
-}
-
-// Streams over the keys with a running maximum. `use(j, weights, rescale)` gets each block's
-// unnormalised weights after dropout, and the factor that brings earlier sums to the new maximum.
-template <class Head, class Use>
-DAGA_INLINE Softmax<typename Head::Lane> scan_keys(const AttentionShape& shape, const Head& head,
-                                                   Use use) {
-  using Lane = typename Head::Lane;
-  Lane top = Lane{} - FLT_MAX, total{};
-  for_blocks<Head::kBlock>(head.keys, [&](auto block, Index j) {
-    constexpr int N = decltype(block)::value;
-    Lane weights[N], next = top;
-    head.template dots<kQuery, kKey>(j, weights);
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b) {
-      weights[b] = weights[b] * shape.scale + head.bias(j + b);
-      next = weights[b] > next ? weights[b] : next;
-    }
-    const Lane rescale = j ? exp_of(top - next) : Lane{};
-    top = next;
-    total *= rescale;
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b) {
-      const Lane weight = exp_of(weights[b] - top);
-      total += weight;
-      weights[b] = after_dropout(shape.dropout, weight, head.own_slot(), head.slot(j + b));
-    }
-    use(j, weights, rescale);
-  });
-  return {top, total == 0.f ? Lane{} : 1.f / total, Lane{}};
-}
-
-// Leaves the head's output in `sum`, short of the factor that it returns. `sum` starts at zero.
-template <class Head>
-DAGA_INLINE typename Head::Lane attend(const AttentionShape& shape, const Head& head,
-                                       typename Head::Sum& sum) {
-  const auto softmax = scan_keys(shape, head, [&](Index j, auto& weights, auto rescale) {
-    head.template add<kValue>(sum, rescale, weights, j);
-  });
-  return softmax.inverse * (1.f / shape.heads);
-}
-
-// The weight of one (query, key) pair as the output used it, and the gradient of their product.
-template <class Lane, class Bits>
-DAGA_INLINE void pair_gradient(const AttentionShape& shape, const Softmax<Lane>& softmax, Lane bias,
-                               Bits query, Bits key, Lane& product, Lane& grad) {
-  const Lane weight =
-      exp_of(product * shape.scale + bias - softmax.top) * softmax.inverse * (1.f / shape.heads);
-  const Lane kept = after_dropout(shape.dropout, Lane{} + 1.f, query, key);
-  product = weight * kept;
-  grad = weight * (grad * kept - softmax.mean_grad) * shape.scale;
-}
-
-// Adds the own row's query gradient to `dq`. The softmax is recomputed: that costs less than
-// saving every head's output, which is `heads` times the size of the op's own.
-template <class Head>
-DAGA_INLINE Softmax<typename Head::Lane> query_gradient(const AttentionShape& shape,
-                                                        const Head& head, typename Head::Sum& dq) {
-  using Lane = typename Head::Lane;
-  Lane weighted{};
-  auto softmax = scan_keys(shape, head, [&](Index j, auto& weights, Lane rescale) {
-    constexpr int N = sizeof weights / sizeof(Lane);
-    Lane grads[N];
-    head.template dots<kGrad, kValue>(j, grads);
-    weighted *= rescale;
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b) weighted += weights[b] * grads[b];
-  });
-  softmax.mean_grad = weighted * softmax.inverse;
-  for_blocks<Head::kBlock>(head.keys, [&](auto block, Index j) {
-    constexpr int N = decltype(block)::value;
-    Lane products[N], grads[N];
-    head.template dots<kQuery, kKey>(j, products);
-    head.template dots<kGrad, kValue>(j, grads);
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b)
-      pair_gradient(shape, softmax, head.bias(j + b), head.own_slot(), head.slot(j + b),
-                    products[b], grads[b]);
-    head.template add<kKey>(dq, Lane{} + 1.f, grads, j);
-  });
-  return softmax;
-}
-
-// Adds the own row's key and value gradients. Each row gathers its own, so nothing needs atomics.
-template <class Head>
-DAGA_INLINE void key_gradients(const AttentionShape& shape, const Head& head,
-                               typename Head::Sum& dk, typename Head::Sum& dv) {
-  using Lane = typename Head::Lane;
-  for_blocks<Head::kBlock>(head.size, [&](auto block, Index j) {
-    constexpr int N = decltype(block)::value;
-    Lane products[N], grads[N];
-    head.template dots<kKey, kQuery>(j, products);
-    head.template dots<kValue, kGrad>(j, grads);
-    DAGA_UNROLL
-    for (int b = 0; b < N; ++b)
-      pair_gradient(shape, head.softmax(j + b), head.own_bias(), head.slot(j + b), head.own_slot(),
-                    products[b], grads[b]);
-    head.template add<kQuery>(dk, Lane{} + 1.f, grads, j);
-    head.template add<kGrad>(dv, Lane{} + 1.f, products, j);
-  });
-}
 
 }  // namespace daga

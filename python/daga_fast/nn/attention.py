@@ -1,22 +1,41 @@
 """DAGA's disentangled self-attention, with the interface of `nn.MultiheadAttention`."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from ..ops.attention import block_output, block_weights, packed_attention
+from ..ops.attention import batch_attention, factor_attention, packed_attention, vendor
 from ..ops.checks import check_rate
 from ..ops.mlp import Unused
-from ..runtime import warn_slow
 from .factor_mlp import FactorMLP
+
+PAPER_FACTORS = 8
+
+
+class _Role(NamedTuple):
+    """Of an input: its argument, the setting that gives its width, and its own MLPs' name."""
+
+    argument: str
+    width: str
+    mlp: str
+
+
+_QUERY = _Role("query", "embed_dim", "q")
+_KEY = _Role("key", "kdim", "k")
+_VALUE = _Role("value", "vdim", "v")
+_ROLES = _QUERY, _KEY, _VALUE
 
 
 class FactorAttention(nn.Module):
     """DAGA's Eq. 13-16: each factor has its own Q, K and V networks, and heads are averaged.
 
-    It is called as `nn.MultiheadAttention` is, or as `layer(x, offsets=offsets)` on packed rows,
-    and returns (output, weights or None). Returned weights are averaged over the factors.
+    It is made and called as `nn.MultiheadAttention` is, or called as `layer(x, offsets=offsets)` on
+    packed rows, and returns (output, weights or None). Returned weights are averaged over the
+    factors. By default `num_factors` is the largest number up to 8 that divides the widths.
     """
 
     # torch's Transformer classes read these to choose their fast path, which would skip `forward`.
@@ -29,25 +48,47 @@ class FactorAttention(nn.Module):
         embed_dim: int,
         num_heads: int,
         dropout: float = 0.0,
-        *,
-        num_factors: int = 8,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
         batch_first: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        *,
+        num_factors: int | None = None,
     ) -> None:
         super().__init__()
-        if min(embed_dim, num_heads, num_factors) < 1:
-            raise ValueError("embed_dim, num_heads and num_factors must be at least 1")
-        if embed_dim % num_factors:
-            raise ValueError(f"embed_dim {embed_dim} is not divisible by num_factors {num_factors}")
+        for name, given in {"add_bias_kv": add_bias_kv, "add_zero_attn": add_zero_attn}.items():
+            if given:
+                raise ValueError(
+                    f"FactorAttention has no {name}: its equations have no key beside the input's. "
+                    "Append a row to key and value instead"
+                )
         check_rate("dropout", dropout)
-        self.embed_dim, self.num_heads, self.num_factors = embed_dim, num_heads, num_factors
+        if num_heads < 1:
+            raise ValueError(f"num_heads must be at least 1, not {num_heads}")
+        self.embed_dim, self.num_heads = embed_dim, num_heads
+        self.kdim = embed_dim if kdim is None else kdim
+        self.vdim = embed_dim if vdim is None else vdim
         self.dropout, self.batch_first = dropout, batch_first
-        self.head_dim = width = embed_dim // num_factors
-        self.qkv = FactorMLP(3 * num_factors, width, num_heads * width, device=device, dtype=dtype)
+        widths = {role.width: getattr(self, role.width) for role in _ROLES}
+        self.num_factors = factors = _count_factors(widths, num_factors)
+        self.head_dim = embed_dim // factors
+
+        out = num_heads * self.head_dim
+        options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+        if self._one_width():
+            self.qkv = FactorMLP(3 * factors, self.head_dim, out, **options)
+        else:
+            for role in _ROLES:
+                width = widths[role.width] // factors
+                self.add_module(role.mlp, FactorMLP(factors, width, out, **options))
 
     def extra_repr(self) -> str:
-        return f"{self.embed_dim}, num_heads={self.num_heads}, num_factors={self.num_factors}"
+        text = f"{self.embed_dim}, num_heads={self.num_heads}, num_factors={self.num_factors}"
+        return text if self._one_width() else f"{text}, kdim={self.kdim}, vdim={self.vdim}"
 
     def forward(
         self,
@@ -59,112 +100,199 @@ class FactorAttention(nn.Module):
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-        *,
         offsets: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """`need_weights` is True by default, as in torch, except for packed and nested input."""
+        """`need_weights` is True by default, as in torch, except for packed and nested input.
+        `is_causal` needs no `attn_mask`; where there is one, the mask decides."""
         key = query if key is None else key
         value = key if value is None else value
-        own = key is query and value is query
-        masked = attn_mask is not None or is_causal
-        if offsets is not None or query.is_nested:
-            if not own or masked or need_weights or key_padding_mask is not None:
-                raise ValueError("packed or nested input takes no other key, mask or need_weights")
-            return self._nested(query) if offsets is None else self.packed(query, offsets), None
+        if offsets is not None or query.is_nested or key.is_nested or value.is_nested:
+            if attn_mask is not None or key_padding_mask is not None or need_weights:
+                raise ValueError("packed or nested input takes no mask or need_weights")
+            if offsets is None:
+                return self._nested(query, key, value, bool(is_causal)), None
+            return self._packed(query, key, value, offsets, None, bool(is_causal)), None
 
-        if query.dim() not in (2, 3) or key.dim() != query.dim() or key.shape != value.shape:
-            shapes = ", ".join(str(list(t.shape)) for t in (query, key, value))
-            raise ValueError(f"query, key and value must be all 2-D or all 3-D, not {shapes}")
+        if query.dim() not in (2, 3) or not query.dim() == key.dim() == value.dim():
+            raise ValueError(
+                f"query, key and value must be all 2-D or all 3-D, not {_shapes(query, key, value)}"
+            )
         batched = query.dim() == 3
         q, k, v = (
             t[None] if not batched else t if self.batch_first else t.transpose(0, 1)
             for t in (query, key, value)
         )
-        bias = None
-        if key_padding_mask is not None:
-            wanted = k.shape[:2] if batched else k.shape[1:2]
-            bias = _additive("key_padding_mask", key_padding_mask, wanted).reshape(k.shape[:2])
-        weights = None
-        if own and not masked and need_weights is False:
-            starts = torch.arange(len(q) + 1, device=q.device) * q.shape[1]
-            flat = None if bias is None else bias.flatten()
-            out = self.packed(q.flatten(0, 1), starts, flat).view(q.shape)
-        else:
-            warn_slow(
-                "FactorAttention",
-                "the kernel takes self-attention with need_weights=False and no attn_mask",
+        if q.shape[0] != k.shape[0] or k.shape[:2] != v.shape[:2]:
+            raise ValueError(
+                "query, key and value must share a batch size, and key and value a length, "
+                f"not {_shapes(query, key, value)}"
             )
-            out, every = self._general(q, k, v, bias, attn_mask, is_causal)
-            if need_weights is not False:
-                weights = every.mean((1, 2) if average_attn_weights else 1)
+        (batch, queries, _), keys = q.shape, k.shape[1]
+        if key_padding_mask is not None:
+            shape = (batch, keys) if batched else (keys,)
+            _check_mask("key_padding_mask", key_padding_mask, shape, query)
+            key_padding_mask = key_padding_mask if batched else key_padding_mask[None]
+        if attn_mask is not None:
+            each = (batch * self.num_heads,) if attn_mask.dim() == 3 else ()
+            _check_mask("attn_mask", attn_mask, (*each, queries, keys), query)
+            attn_mask = (
+                attn_mask.unflatten(0, (batch, self.num_heads)) if each else attn_mask[None, None]
+            )
+        weight_heads = 1 if average_attn_weights else self.num_heads
+        one_input = key is query and value is query and self._one_width()
+        out, weights = batch_attention(
+            *([self._project_all(q)] if one_input else self._project_each(q, k, v)),
+            key_bias=key_padding_mask,
+            mask=attn_mask,
+            causal=bool(is_causal) and attn_mask is None,
+            dropout=self._rate(),
+            weight_heads=weight_heads if need_weights is None or need_weights else 0,
+        )
+        out = out.flatten(2)
+        if weights is not None and average_attn_weights:
+            weights = weights.squeeze(1)
         if not batched:
-            return out[0], None if weights is None else weights[0]
-        return out if self.batch_first else out.transpose(0, 1), weights
+            return out.squeeze(0), None if weights is None else weights.squeeze(0)
+        return out if self.batch_first else out.transpose(0, 1).contiguous(), weights
 
     def alone(self, x: Tensor) -> Tensor:
         """The output, without dropout, for rows that are each a group of one: only V matters."""
-        return self._project(x, 2).mean(-2).flatten(-2)
-
-    def _factors(self, x: Tensor) -> Tensor:
-        if x.shape[-1] != self.embed_dim:
-            raise ValueError(f"the input is {x.shape[-1]} wide, but embed_dim is {self.embed_dim}")
-        return x.reshape(-1, self.num_factors, self.head_dim)
-
-    def _project(self, x: Tensor, which: int) -> Tensor:
-        """Q, K or V alone: [..., factors, heads, width]."""
-        factors = self.num_factors
-        y = self.qkv(self._factors(x), slice(which * factors, (which + 1) * factors))
-        return y.view(*x.shape[:-1], factors, self.num_heads, self.head_dim)
+        return self._project(x, _VALUE).mean(-2).flatten(-2)
 
     def packed(
         self, x: Tensor, offsets: Tensor, bias: Tensor | None = None, solo_rows: int = 0
     ) -> Tensor:
-        """The output for packed rows. The first `solo_rows` must each be a group of one, and
+        """Self-attention on packed rows. The first `solo_rows` must each be a group of one, and
         their Q and K are not computed."""
+        _check_packed(x)
+        qkv = self._project_all(x, solo_rows)
+        return packed_attention(qkv, offsets, bias, self._rate()).flatten(1)
+
+    def _one_width(self) -> bool:
+        return self.embed_dim == self.kdim == self.vdim
+
+    def _rate(self) -> float:
+        return self.dropout if self.training else 0.0
+
+    def _factors(self, x: Tensor, role: _Role) -> Tensor:
+        if x.shape[-1] != (width := getattr(self, role.width)):
+            raise ValueError(f"{role.argument} is {x.shape[-1]} wide, but {role.width} is {width}")
+        return x.reshape(-1, self.num_factors, width // self.num_factors)
+
+    def _project(self, x: Tensor, role: _Role) -> Tensor:
+        """Q, K or V alone: [..., factors, heads, width]."""
+        factors, first = self.num_factors, _ROLES.index(role) * self.num_factors
+        if self._one_width():
+            y = self.qkv(self._factors(x, role), slice(first, first + factors))
+        else:
+            y = getattr(self, role.mlp)(self._factors(x, role))
+        return y.view(*x.shape[:-1], factors, self.num_heads, self.head_dim)
+
+    def _project_each(self, *inputs: Tensor) -> list[Tensor]:
+        if len({x.dtype for x in inputs}) > 1 and not torch.is_autocast_enabled(
+            inputs[0].device.type
+        ):
+            dtypes = ", ".join(str(x.dtype) for x in inputs)
+            raise TypeError(f"query, key and value must share a dtype, not {dtypes}")
+        return [self._project(x, role) for x, role in zip(inputs, _ROLES, strict=True)]
+
+    def _project_all(self, x: Tensor, solo_rows: int = 0) -> Tensor:
+        """Q, K and V in one call: [..., 3, factors, heads, width]."""
+        if not self._one_width():
+            raise ValueError("self-attention needs kdim and vdim to equal embed_dim")
+        qkv = self.qkv(self._factors(x, _QUERY), unused=Unused(solo_rows, 2 * self.num_factors))
+        return qkv.view(*x.shape[:-1], 3, self.num_factors, self.num_heads, self.head_dim)
+
+    def _packed(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        offsets: Tensor,
+        key_offsets: Tensor | None,
+        causal: bool,
+    ) -> Tensor:
+        _check_packed(query, key, value)
+        if key is query and value is query:
+            qkv = self._project_all(query)
+            return packed_attention(qkv, offsets, None, self._rate(), causal=causal).flatten(1)
+        q, k, v = self._project_each(query, key, value)
+        return factor_attention(
+            q, k, v, offsets, key_offsets=key_offsets, causal=causal, dropout=self._rate()
+        ).flatten(1)
+
+    def _nested(self, query: Any, key: Any, value: Any, causal: bool) -> Tensor:
+        inputs = query, key, value
+        if not all(t.is_nested and t.layout == query.layout for t in inputs):
+            raise ValueError("query, key and value must all be nested, in one layout, or none")
+        if query.layout != torch.jagged:
+            return torch.nested.as_nested_tensor(self._lists(query, key, value, causal))
+        if any(t.lengths() is not None for t in inputs):
+            raise ValueError("nested input must have no gaps; call contiguous() on it")
+        offsets, key_offsets = query.offsets(), key.offsets()
+        if value.offsets() is not key_offsets and not value.offsets().equal(key_offsets):
+            raise ValueError("key and value must share their lengths")
+        q = query.values()
+        k, v = (q if t is query else t.values() for t in (key, value))
+        out = self._packed(q, k, v, offsets, key_offsets, causal)
+        return torch.nested.nested_tensor_from_jagged(out, offsets)
+
+    def _lists(self, query: Tensor, key: Tensor, value: Tensor, causal: bool) -> list[Tensor]:
+        """The outputs for nested tensors of the strided layout, whose lengths the host knows."""
+        parts = [list(t.unbind()) for t in (query, key, value)]
+        sizes, key_sizes, value_sizes = ([len(rows) for rows in one] for one in parts)
+        if key_sizes != value_sizes or len(sizes) != len(key_sizes):
+            raise ValueError(
+                "query, key and value must share a batch size, and the last two lengths"
+            )
+        device, rate, keys = query.device, self._rate(), max(key_sizes)
+        if vendor.takes(query, batch=len(sizes), queries=max(sizes), keys=keys, dropout=rate):
+            ends = torch.tensor(key_sizes, device=device)
+            out, _ = batch_attention(
+                *self._project_each(*(pad_sequence(one, batch_first=True) for one in parts)),
+                key_bias=torch.arange(keys, device=device) >= ends[:, None],
+                causal=causal,
+                dropout=rate,
+            )
+            return [rows[:size] for rows, size in zip(out.flatten(2), sizes, strict=True)]
+        q, k, v = (torch.cat(one) for one in parts)
+        out = self._packed(q, k, v, _offsets(sizes, device), _offsets(key_sizes, device), causal)
+        return list(out.split(sizes))
+
+
+def _count_factors(widths: dict[str, int], wanted: int | None) -> int:
+    for name, size in {**widths, "num_factors": wanted}.items():
+        if size is not None and size < 1:
+            raise ValueError(f"{name} must be at least 1, not {size}")
+    if wanted is None:
+        counts = range(1, PAPER_FACTORS + 1)
+        return max(n for n in counts if all(width % n == 0 for width in widths.values()))
+    for name, width in widths.items():
+        if width % wanted:
+            raise ValueError(f"{name} {width} is not divisible by num_factors {wanted}")
+    return wanted
+
+
+def _offsets(sizes: Sequence[int], device: torch.device) -> Tensor:
+    return torch.tensor([0, *sizes], device=device).cumsum(0)
+
+
+def _shapes(*tensors: Tensor) -> str:
+    return ", ".join(str(list(t.shape)) for t in tensors)
+
+
+def _check_packed(*tensors: Tensor) -> None:
+    for x in tensors:
+        if x.is_nested:
+            raise ValueError("nested input takes no offsets")
         if x.dim() != 2:
             raise ValueError(f"packed input must be [rows, embed_dim], not {list(x.shape)}")
-        qkv = self.qkv(self._factors(x), unused=Unused(solo_rows, 2 * self.num_factors))
-        qkv = qkv.view(len(x), 3, self.num_factors, self.num_heads, self.head_dim)
-        rate = self.dropout if self.training else 0.0
-        return packed_attention(qkv, offsets, bias, rate).flatten(1)
-
-    def _nested(self, x: Tensor) -> Tensor:
-        if x.layout == torch.jagged:
-            offsets = x.offsets()  # type: ignore[attr-defined]
-            return torch.nested.nested_tensor_from_jagged(self.packed(x.values(), offsets), offsets)
-        parts = x.unbind()
-        sizes = [len(part) for part in parts]
-        out = self.packed(torch.cat(parts), torch.tensor([0, *sizes], device=x.device).cumsum(0))
-        return torch.nested.as_nested_tensor(list(out.split(sizes)))
-
-    def _general(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        bias: Tensor | None,
-        mask: Tensor | None,
-        causal: bool,
-    ) -> tuple[Tensor, Tensor]:
-        batch, pairs = len(q), (q.shape[1], k.shape[1])
-        bias = None if bias is None else bias[:, None, None, None]
-        if mask is None and causal:
-            mask = torch.ones(pairs, dtype=torch.bool, device=q.device).triu(1)
-        if mask is not None:
-            leading = (batch * self.num_heads,) if mask.dim() == 3 else ()
-            mask = _additive("attn_mask", mask, leading + pairs)
-            mask = mask.reshape(batch, 1, self.num_heads, *pairs) if leading else mask
-            bias = mask if bias is None else bias + mask
-        weights = block_weights(self._project(q, 0), self._project(k, 1), bias)
-        weights = nn.functional.dropout(weights, self.dropout, self.training)
-        return block_output(weights, self._project(v, 2)).flatten(2), weights
 
 
-def _additive(name: str, mask: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _check_mask(name: str, mask: Tensor, shape: tuple[int, ...], query: Tensor) -> None:
     if mask.shape != shape:
         raise ValueError(f"{name} must be {list(shape)}, not {list(mask.shape)}")
-    if mask.dtype == torch.bool:
-        return torch.where(mask, -torch.inf, 0.0)
-    if not mask.is_floating_point():
+    if mask.dtype != torch.bool and not mask.is_floating_point():
         raise TypeError(f"{name} must be bool or floating point, not {mask.dtype}")
-    return mask
+    if mask.device != query.device:
+        raise ValueError(f"{name} is on {mask.device}, the query on {query.device}")

@@ -1,17 +1,13 @@
-"""`factor_attention` on a CPU: csrc/cpu/attention.h."""
-
-from torch import Tensor
+"""Attention on a CPU: csrc/cpu/attention.h."""
 
 from ...runtime.cpu import CpuBackend
-from ...runtime.gradients import Gradients
 from ...runtime.operator import Kernels
-from .signature import Inputs, Outputs, allocate, forward, gradients
+from . import signature
+from .signature import BatchInputs, BatchOutputs, Inputs, Outputs
 
-
-def backward(
-    backend: CpuBackend, inputs: Inputs, outputs: Outputs, grads: dict[str, Tensor]
-) -> Gradients:
-    return gradients(backend, inputs, grads["out"], softmaxes=None)
-
-
-KERNELS = Kernels(allocate, forward, backward)
+KERNELS: Kernels[CpuBackend, Inputs, Outputs] = Kernels(
+    signature.allocate, signature.forward, signature.backward
+)
+BATCH_KERNELS: Kernels[CpuBackend, BatchInputs, BatchOutputs] = Kernels(
+    signature.allocate_batch, signature.forward_batch, signature.backward_batch
+)
