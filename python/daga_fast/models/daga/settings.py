@@ -54,10 +54,10 @@ PAPER = DagaSettings(
     initial_tables="wide",
     initial_bias="popularity",
     learning_rate=5e-3,
-    primary_epsilon=1e-4,
+    primary_epsilon=1e-3,
     anneal=False,
     pretrain_epochs=100,
     finetune_epochs=100,
     epochs=100,
-    patience=0,
+    patience=5,
 )
