@@ -29,7 +29,7 @@ class SituationCounter {
     count_like_recent(graph, request, found);
     gather_following(timeline, request, found);
     gather_trending(timeline, request, found);
-    gather_nearby(timeline, request, found);
+    gather_nearby(timeline, found);
   }
 
   // Once every candidate is known.
@@ -42,7 +42,7 @@ class SituationCounter {
     count_pauses(timeline, request, found);
     for (Index c = 0; c < found.size(); ++c)
       found.row(c)[users_like_recent] = like_recent_[found.item(c)].users_like_members;
-    count_distances(timeline, request, found);
+    count_distances(timeline, found);
   }
 
  private:
@@ -207,7 +207,7 @@ class SituationCounter {
     for (const uint64_t key : best) found.include(RankKey::item(key));
   }
 
-  void gather_nearby(const Timeline& timeline, const Request& request, Candidates& found) {
+  void gather_nearby(const Timeline& timeline, Candidates& found) {
     tally_.reset(timeline.items.size());
     auto search = [&](Place centre, float weight) {
       timeline.grid.around(centre, [&](Event event) {
@@ -262,7 +262,7 @@ class SituationCounter {
     }
   }
 
-  void count_distances(const Timeline& timeline, const Request& request, Candidates& found) {
+  void count_distances(const Timeline& timeline, Candidates& found) {
     for (auto* axis : {&x_, &y_, &z_}) axis->resize(found.size());
     for (Index c = 0; c < found.size(); ++c) {
       const Place place = timeline.places[found.item(c)];

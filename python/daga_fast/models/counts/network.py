@@ -55,7 +55,7 @@ class CountsNetwork(nn.Module):
 
 def prior_inputs(popularity: Tensor) -> Tensor:
     """Each count's logarithm, and whether any user and any group has had the item."""
-    return torch.cat([popularity.log1p(), (popularity[:, :2] > 0) * 4.0], 1)
+    return torch.cat([popularity.log1p(), popularity[:, :2].sign() * 4], 1)
 
 
 def _glorot(inputs: int, outputs: int) -> Tensor:
