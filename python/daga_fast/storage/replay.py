@@ -164,7 +164,7 @@ def _batches(log: list[Events]) -> Iterator[list[Events]]:
     alike: dict[frozenset, list[Events]] = {}
     for events in log:
         if visits := {n: rows for n, rows in events.items() if n not in ("items", "members")}:
-            form = frozenset((name, *rows[0]) for name, rows in visits.items())
+            form = frozenset((name, TIME in rows[0]) for name, rows in visits.items())
             alike.setdefault(form, []).append(visits)
     for batch in sorted(alike.values(), key=lambda batch: "group_items" not in batch[0]):
         if {"user_items", "group_items"} <= batch[0].keys():
