@@ -20,8 +20,8 @@ MAX_GROWTH_MB = 30  # the events themselves stay in memory
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """The counts, which are what the default model serves on Weeplaces. Briefly trained, they cost
-    the same to serve."""
+    """The counts, which are all of the default model where DAGA gets no weight. Briefly trained,
+    they cost the same to serve."""
     home = tmp_path_factory.mktemp("http")
     Recommender("counts", evidence_steps=50).fit(weeplaces()[1], out=home / "model")
     with Server(home / "model", home / "log") as running:
