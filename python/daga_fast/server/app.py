@@ -1,7 +1,7 @@
 """The routes."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -82,7 +82,9 @@ def application(keeper: Keeper, access: Access) -> ASGIApp:
     return _guarded(api, posts, access, metrics)
 
 
-def _guarded(api: ASGIApp, posts: dict[str, Handler], access: Access, metrics: Metrics) -> ASGIApp:
+def _guarded(
+    api: ASGIApp, posts: Mapping[str, Handler], access: Access, metrics: Metrics
+) -> ASGIApp:
     """Refuses what it can before the body is read, and counts every request.
 
     The `posts` are called directly: FastAPI's way to them costs a fifth of a whole answer.
