@@ -252,3 +252,16 @@ def test_an_explanation_counts_a_one_off_group_as_its_score_does():
     top = model.recommend(group=tables["group_items"]["group"][0], k=20, explain=True)
     assert not any("own_visits" in counts for counts in top["evidence"])
     assert any(counts.get("closest_group") == 1 for counts in top["evidence"])
+
+
+def test_items_that_nobody_has_had_rank_by_what_they_are_like():
+    tables, items = town(bookings=True), np.arange(240)
+    new = frame("item town", *(f"new{t} t{t}" for t in range(4)), "blank -")
+    described = pd.DataFrame({"item": items.astype(str), "town": [f"t{i % 4}" for i in items]})
+    tables["items"] = pd.concat([described, new.replace("-", "")])
+    model = Recommender("counts", evidence_steps=40).fit(tables)
+    for home in range(4):
+        ranked = model.recommend([home, home + 4, home + 8], 999)["item"].tolist()
+        assert next(item for item in ranked if item.startswith("new")) == f"new{home}"
+        assert ranked.index(f"new{home}") < 240
+        assert ranked[-1] == "blank"

@@ -18,7 +18,7 @@ from .options import DataOptions
 from .prepare import prepare
 from .protocol import TEST, TRAIN, VALIDATION
 from .records import Records, check_options, read_records
-from .splits.copies import share_recorded, without_copies
+from .splits.recorders import without_training_copies
 
 
 def _stacked(folder: Path, kind: str, files: dict[str, int], options: DataOptions) -> Records:
@@ -95,13 +95,7 @@ def sampled(folder: Path, options: DataOptions, known: Dataset | None) -> Datase
     data = _assembled(tables, options, known)
     numbered = Lists.of([[data.items.lookup[item] for item in row] for row in negatives])
     data = data.with_protocol(published=True, negatives=numbered)
-    # This layout leaves a test visit's copy out of the histories, so a training visit's must go.
-    mode = options.copies
-    if mode == "auto":
-        mode = "one" if share_recorded(data, any) > 0.5 else "none"
-    if mode == "none" and options.split != "auto":
-        return data.with_protocol(joined_histories=False)
-    return without_copies(data, mode, data.group_items[data.group_items["split"] == TRAIN])
+    return without_training_copies(data, options)
 
 
 def itm_rec(folder: Path, options: DataOptions, known: Dataset | None) -> Dataset:

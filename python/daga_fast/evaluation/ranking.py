@@ -103,7 +103,8 @@ class HeldOut:
             groups, targets = self.groups.take(cases), self.targets.take(cases)
             negatives, only_new = self.negatives and self.negatives.take(cases), self.new_items_only
             for places, model in zip(found, models, strict=True):
-                if self._replay or negatives is not None:
+                # A baseline's many ties would make a short list for one request grow and grow.
+                if negatives is not None or (self._replay and model.score_kind == "plain"):
                     places[:, entries] = from_all_scores(
                         model, index, groups, targets.items, negatives=negatives, only_new=only_new
                     )

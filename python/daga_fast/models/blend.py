@@ -118,7 +118,7 @@ class Blend(Ranker):
         if self._norms is None:
             self._norms = daga.table.norm(dim=1)
         bias = counted.bias + weight * daga.bias
-        return LinearScores(daga.x * weight, daga.table, bias, counted.boosts, self._norms)
+        return replace(counted, x=daga.x * weight, table=daga.table, bias=bias, norms=self._norms)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         explanation = self.counts.explain(index, groups, items)

@@ -1,8 +1,9 @@
 """A model's scores for some groups against the whole catalogue, which are never all stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -26,6 +27,13 @@ class Scores(Protocol):
         """As `catalog_topk`. `closed` marks the items that no group may get."""
 
 
+class Corrections(NamedTuple):
+    """Boosts of zero or less that are costly, and so made only where they can change a list."""
+
+    items: np.ndarray  # [items]: whether an item has one
+    boosts: Callable[[], Lists]
+
+
 @dataclass
 class LinearScores:
     """x @ table.T + bias, plus the boosts of a few items for each group."""
@@ -35,13 +43,23 @@ class LinearScores:
     bias: Tensor
     boosts: Lists | None = None
     norms: Tensor | None = None  # of the table's rows, where boosts outweigh the products
+    corrections: Corrections | None = None
 
     @classmethod
     def of_bias(cls, groups: int, bias: Tensor, boosts: Lists | None = None) -> "LinearScores":
         zeros = bias.new_zeros(len(bias))
         return cls(bias.new_zeros(groups, 1), zeros[:, None], bias, boosts, zeros)
 
+    @cached_property
+    def _corrected(self) -> "LinearScores":
+        assert self.corrections is not None
+        more = self.corrections.boosts()
+        boosts = more if self.boosts is None else self.boosts.merged(more)
+        return replace(self, boosts=boosts, corrections=None)
+
     def dense(self, rows: slice) -> Tensor:
+        if self.corrections is not None:
+            return self._corrected.dense(rows)
         scores = torch.addmm(self.bias, self.x[rows], self.table.T)
         if self.boosts is not None:
             _add(scores, self.boosts.take(np.arange(len(self.x))[rows]))
@@ -50,6 +68,12 @@ class LinearScores:
     def top(
         self, k: int, closed: Tensor | None = None, excluded: Lists | None = None
     ) -> tuple[Tensor, Tensor]:
+        if self.corrections is not None:
+            scores, items = replace(self, corrections=None).top(k, closed, excluded)
+            listed = items.cpu().numpy()
+            if self.corrections.items[listed[listed >= 0]].any():
+                return self._corrected.top(k, closed, excluded)
+            return scores, items
         bias = self.bias if closed is None else self.bias.masked_fill(closed, -torch.inf)
         lists = self.boosts
         if excluded is not None:

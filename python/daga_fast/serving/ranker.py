@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .. import ops
-from ..data import Groups, Index, Lists
+from ..data import Dataset, Groups, Index, Lists
 from ..errors import InputError
 from ..models import Model, Rater
 from ..models.baselines import Popular
@@ -19,7 +19,9 @@ from .strategies import Strategy
 
 def for_nobody(model: Model, index: Index) -> Model:
     """What serves a request that names nobody known: popularity, or a rating model itself."""
-    return model if isinstance(model, Rater) else Popular(index.data, None).to(model.device)
+    if isinstance(model, Rater):
+        return model
+    return Popular(Dataset.blank(items=0), None).to(model.device)
 
 
 @torch.no_grad()

@@ -26,6 +26,12 @@ def current_fields(saved_format: int, fields: dict[str, Any]) -> dict[str, Any]:
     return {**fields, "protocol": protocol, "reduced_groups": []}
 
 
+def current_settings(manifest: dict[str, Any]) -> dict[str, Any]:
+    if manifest["daga_fast_format"] == 1 and manifest["model"] == "daga-plus":
+        return {**manifest["settings"], "item_traits": False}  # its new items ranked last
+    return manifest["settings"]
+
+
 def current_weights(manifest: dict[str, Any], weights: Tensors) -> Tensors:
     if manifest["daga_fast_format"] == 1 and manifest["model"] == "daga-plus":
         return _split_into_two_models(weights)

@@ -20,7 +20,7 @@ from ..models import Model, build
 from . import datasets, events, folder, inheritance, replay
 from .events import EventStore, Position
 from .folder import Manifest
-from .migrations import current_weights
+from .migrations import current_settings, current_weights
 
 
 @dataclasses.dataclass
@@ -122,7 +122,7 @@ def _load(path: Path) -> Trained:
     try:
         data = inheritance.saved_data(content, parts)
         with torch.random.fork_rng([]):
-            model = build(content["model"], data, content["settings"])
+            model = build(content["model"], data, current_settings(content))
             model.load_state_dict(current_weights(content, parts["weights"]))
         home, position = path.resolve(), inheritance.taken(content)
         trained = Trained(

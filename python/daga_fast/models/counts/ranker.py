@@ -15,11 +15,11 @@ from ..phases import Descent, Job
 from ..scores import LinearScores
 from .names import FADED, FAMILIES, NAMES
 from .network import CountsNetwork, prior_inputs
+from .new_items import COLD, NewItems
 from .rehearsal import Rehearsals
 from .replayed import ReplayedRequests
 from .settings import EPOCHS, CountsSettings
 
-COLD = -1e4  # the score of an item that nobody has had, below any other
 _BELOW_CANDIDATES = -30.0  # on a timed log, where the other items rank by popularity
 _WALK_KILOMETRES, _UNPLACED_KILOMETRES = 0.5, 20.0
 _COUNTED = 64  # groups counted at a time when scoring, so that their counts stay in cache
@@ -43,6 +43,7 @@ class Counts(Ranker):
         self.situations = frozenset(name for name, is_used in used.items() if is_used)
         self.situated = self.timed or has_contexts
         self.network = CountsNetwork(len(NAMES if self.situated else PLAIN_COUNTS))
+        self._new_items = NewItems()
 
     def phases(self, job: Job) -> list[Descent]:
         s, train, only_new = self.settings, job.index.data, job.new_items_only
@@ -72,11 +73,17 @@ class Counts(Ranker):
             counted = self._count(graph, groups if len(rows) == len(groups) else groups.take(rows))
             lifts = self.network(counted.counts.to(self.device))
             if self.timed:
-                lifts = lifts - prior.index_select(0, self.tensor(counted.items)).clamp(min=-100)
-            parts.append(Lists(counted.items, counted.offsets, lifts.cpu().numpy()))
+                lifts = lifts - prior.index_select(0, self.tensor(counted.items))
+            candidates = Lists(counted.items, counted.offsets, lifts.cpu().numpy())
+            if groups.newcomers is not None and self.timed:  # who may bring a new item
+                candidates = candidates.keep(prior.cpu().numpy()[counted.items] != COLD)
+            parts.append(candidates)
+        scores = LinearScores.of_bias(len(groups), prior, Lists.joined(parts))
+        if self.settings.item_traits:
+            scores = self._new_items.placed(scores, index, groups)
         if groups.near is not None:
-            prior = prior + self.tensor(_nearness(graph, groups.near))
-        return LinearScores.of_bias(len(groups), prior, Lists.joined(parts))
+            scores.bias = scores.bias + self.tensor(_nearness(graph, groups.near))
+        return scores
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         graph, groups = self._as_trained(index, groups)

@@ -13,6 +13,7 @@ class CountsSettings:
     evidence_steps: Count = 1000
     evidence_rate: Amount = 0.02
     related_items: Count = 128
+    item_traits: bool = True
 
     def epoch_steps(self, visits: int) -> int:
         """Fewer for few visits, which would be learned by heart."""
