@@ -9,7 +9,8 @@ _MOST_PICKS = 100  # a longer list goes on by the average
 _SHARPNESS = 2.0  # of scores that are no chances: e to this for each standard deviation
 # How many times the list of a member's own favourites is taken to serve them. The higher, the
 # sooner a member counts as served and the next item goes to another.
-_SERVINGS = 3.0
+_SERVINGS = 1.25
+_SOMETHING = 0.7  # of one of their own favourites: with less on the list, a member is left out
 
 
 def best_of(scores: np.ndarray, k: int) -> np.ndarray:
@@ -28,7 +29,7 @@ def fair_list(
     """k items, in the order of `average`, which is -inf for the items that are ruled out.
 
     Each pick is the item that most lowers the weighted number of members who are expected to find
-    nothing on the list.
+    nothing on the list. The last places are kept for the members who are still left out.
     """
     allowed = np.flatnonzero(average > -np.inf)
     if len(allowed) <= k or np.count_nonzero(weights) == 1:
@@ -41,10 +42,15 @@ def fair_list(
 
     appeal = np.concatenate([_appeal(s, members.kind, allowed, candidates) for _, s in members])
     own_list = np.partition(appeal, -picks)[:, -picks:].sum(1, keepdims=True)
-    misses = np.exp(-_SERVINGS * appeal / own_list.clip(min=np.finfo(float).tiny))
-    unserved, taken = weights.copy(), np.zeros(len(candidates), bool)
-    for _ in range(picks):
-        pick = np.where(taken, np.inf, unserved @ misses).argmin()
+    shares = appeal / own_list.clip(min=np.finfo(float).tiny)
+    misses = np.exp(-_SERVINGS * shares)
+    unserved, taken = np.ones(len(weights)), np.zeros(len(candidates), bool)
+    nothing = np.exp(-_SERVINGS * _SOMETHING / picks)
+    for places_left in range(picks, 0, -1):
+        claims, left_out = weights * unserved, (unserved > nothing) & (weights > 0)
+        if np.count_nonzero(left_out) >= places_left:
+            claims *= left_out
+        pick = np.where(taken, np.inf, claims @ misses).argmin()
         unserved *= misses[:, pick]
         taken[pick] = True
 

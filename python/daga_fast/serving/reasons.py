@@ -1,6 +1,6 @@
 """Why a group gets its items: the model's evidence, and one true sentence from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,7 +27,7 @@ def explained(
     if explanation.reasons is not None:
         return explanation
     facts = _Facts(model, index, group, items, within or group)
-    effects = explanation.effects or [None] * len(items)
+    effects: Sequence[dict[str, float] | None] = explanation.effects or [None] * len(items)
     reasons = [
         _reason(_Case(facts, place, evidence), moved)
         for place, (evidence, moved) in enumerate(zip(explanation.evidence, effects, strict=True))
@@ -39,7 +39,9 @@ def explained_by_members(
     model: Model, index: Index, group: Groups, items: np.ndarray, deciding: np.ndarray
 ) -> Explanation:
     """Each item as it is explained to the member whose own score did most for it."""
-    members, evidence, reasons = alone(index, group), {}, {}
+    members = alone(index, group)
+    evidence: dict[int, Evidence] = {}
+    reasons: dict[int, str] = {}
     for member in np.unique(deciding):
         places = np.flatnonzero(deciding == member)
         own = explained(model, index, members.take(np.array([member])), items[places], within=group)

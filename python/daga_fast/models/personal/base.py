@@ -91,9 +91,8 @@ class Individuals(Ranker):
         def quality(penalty: float) -> float:
             ease, total = spectrum.filter(penalty), 0.0
             for block in row_blocks(len(people), spectrum.items):
-                profiles, targets = (
-                    t.take(people[block]) for t in (rehearsal.profiles, rehearsal.targets)
-                )
+                profiles = rehearsal.profiles.take(people[block])
+                targets = rehearsal.targets.take(people[block])
                 scores = ease.scores(self.histories(profiles))
                 scores[profiles.owners, profiles.had.items] = -torch.inf
                 wanted = targets.matrix(spectrum.items).toarray()

@@ -46,6 +46,8 @@ class Catalogue:
             return np.bincount(items, values, spectrum.items)
 
         self.users, self.likes = total(None), total(everyone.liked)
+        sizes = everyone.had.sizes
+        self.usual_history = float(np.median(sizes[sizes > 0])) if len(items) else 1.0
         self.cold = torch.from_numpy(self.users == 0)
         self.likeness = likeness
         levels = everyone.levels - (everyone.levels.mean() if len(items) else 0)

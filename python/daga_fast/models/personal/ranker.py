@@ -29,6 +29,11 @@ _PEOPLE = 5000  # rehearsals go on until there are this many to learn from
 _DOUBT = 4000  # people to learn from, at which the hidden layer counts half
 _NEUTRAL = 0.5  # of the way up the scale
 _DISLIKE = 10.0  # the fall of a logit for an own rating that is the whole scale below that
+# In a mean over members, what one of them wants much should outweigh what all hardly want.
+_SHARPNESS = 1.5
+# People who have had more also choose more, and are better known. Their chances grow with this
+# power of their history's length, within this factor of a usual person's.
+_ACTIVITY, _MOST_SAY = 0.3, 1.7
 _FLOOR = -60.0  # of a log-chance, so that only an item with nothing known has none
 # Beyond the candidates, a logit falls with EASE's scaled score and with the log of popularity.
 _TAIL_EASE, _TAIL_USERS = 2.5, 0.2
@@ -127,12 +132,19 @@ class Personal(Individuals):
         logits = tail.sub_(edge.values).clamp_(max=0).add_(weak)
         logits.scatter_(1, evidence.candidates, listed)
         dislike = _DISLIKE * (_NEUTRAL - profiles.levels).clip(min=0)
-        logits.numpy()[had] -= dislike if self.returning else dislike - _FLOOR / 2
+        logits.numpy()[had] -= dislike if self.returning else dislike - _FLOOR / 3
         logits.masked_fill_(catalogue.cold, -1e4)
-        chances = logits.softmax(1).clamp_(min=math.exp(_FLOOR)).masked_fill_(catalogue.cold, 0)
+        chances = (
+            (logits * _SHARPNESS)
+            .softmax(1)
+            .clamp_(min=math.exp(_FLOOR))
+            .masked_fill_(catalogue.cold, 0)
+        )
         if catalogue.likeness and len(catalogue.likeness.new):
             self._add_new_items(catalogue, evidence, chances)
-        return chances
+        activity = (profiles.had.sizes / catalogue.usual_history) ** _ACTIVITY
+        says = activity.clip(1 / _MOST_SAY, _MOST_SAY).astype(np.float32) / _MOST_SAY
+        return chances.mul_(torch.from_numpy(says)[:, None])
 
     def _add_new_items(self, catalogue: Catalogue, evidence: Evidence, chances: Tensor) -> None:
         """An item that the spectrum does not know gets about the chance of the items like it."""

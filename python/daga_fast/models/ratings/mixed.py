@@ -77,7 +77,8 @@ class MixedModel(nn.Module):
     def traits(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Biases and places, which are zero for an item that came after training."""
         seen = (items >= 0) & (items < self.items)
-        return tuple(array(t)[items * seen] * seen[:, None] for t in (self.biases, self.places))  # type: ignore[return-value]
+        biases, places = (array(t)[items * seen] for t in (self.biases, self.places))
+        return biases * seen[:, None], places * seen[:, None]
 
     def fit(
         self,

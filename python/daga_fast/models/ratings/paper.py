@@ -138,7 +138,8 @@ class RatingModel(Rater):
         members = rows.groups.members
         entries = members.with_values(np.arange(len(members.items))).take(rows.group)
         row, nobody = entries.owners(), entries.sizes == 0
-        each = replace(rows.take(row), groups=alone(index, rows.groups), group=entries.values)
+        member = np.asarray(entries.values)
+        each = replace(rows.take(row), groups=alone(index, rows.groups), group=member)
         totals = np.bincount(row, self._as_one(index, each), len(rows))
         ratings = (totals / entries.sizes.clip(1)).astype(np.float32)
         ratings[nobody] = self._as_one(index, rows.take(nobody))

@@ -24,7 +24,7 @@ def mean_ratings(index: Index) -> Lists:
     owners, items = table["owner"].to_numpy(), table["item"].to_numpy()
     rated = Lists.of_pairs(owners, items, (len(index.user_ids), index.items))
     totals = np.bincount(rated.find(owners, items), table.get("rating"), len(rated.items))
-    return rated.with_values((totals / rated.values).astype(np.float32))
+    return rated.with_values((totals / np.asarray(rated.values)).astype(np.float32))
 
 
 def member_ratings(index: Index, groups: Groups) -> Lists:
