@@ -1,58 +1,23 @@
 """Whole tasks as a user meets them: `daga-fast train`, then requests to the model that it made."""
 
 import itertools
-import os
 import subprocess
 import sys
-import time
-from functools import cache
 
 import numpy as np
 import pytest
 
 from daga_fast import Recommender
-from daga_fast.data import generate
 
-from .data import GENERATED, weeplaces, weeplaces_folder
+from .data import weeplaces
 from .device import DEVICE, ON_GPU
 from .results import OURS
+from .trained import DEFAULT, RATER, RATINGS, train
 
-GROUPS, RATINGS = 10_000, 5000
-DEFAULT, RATER = "the default model", "the default rating model"
+GROUPS = 10_000
 ON_CPU_SWEPT = [] if ON_GPU else [pytest.mark.sweep]
 # For the whole process, in seconds.
 TRAINING_LIMITS = {"daga": 15} if ON_GPU else {"daga": 120}
-
-
-def write(tables, folder):
-    for name, table in tables.items():
-        table.to_csv(folder / f"{name}.csv", index=False)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def train(tmp_path_factory):
-    """train(model) gives the trained model and the seconds that its command took."""
-    # With a GPU the first command also compiles the kernels and checks them, as a first use does.
-    caches = tmp_path_factory.mktemp("caches")
-    environment = {**os.environ, "TRITON_CACHE_DIR": str(caches), "XDG_CACHE_HOME": str(caches)}
-
-    @cache
-    def trained(model):
-        out, data = (tmp_path_factory.mktemp(name) for name in ("model", "data"))
-        if model == RATER:
-            write(generate.ratings(RATINGS, groups=300, items=100), data)
-            options = ["--criteria", "food,price,noise", "--contexts", "occasion"]
-        else:
-            data = weeplaces_folder() or write(generate.interactions(*GENERATED), data)
-            options = [] if model == DEFAULT else ["--model", model]
-        command = ["-m", "daga_fast", "train", data, "--device", DEVICE.type, "--out", out]
-        started = time.perf_counter()
-        subprocess.run([sys.executable, *command, *options], check=True, env=environment)
-        seconds = time.perf_counter() - started
-        return Recommender.load(out, DEVICE), seconds
-
-    return trained
 
 
 def data_of(model):
@@ -68,8 +33,9 @@ def rosters(data, count):
     "model",
     [DEFAULT, RATER, *(pytest.param(name, marks=ON_CPU_SWEPT) for name in ("daga", "daga-paper"))],
 )
-def test_train(record, train, model):
-    trained, seconds = train(model)
+def test_train(record, model):
+    folder, seconds = train(model)
+    trained = Recommender.load(folder, DEVICE)
     if model != RATER:
         assert trained.report["test"]["ndcg@20"] > 0.1
     limit = TRAINING_LIMITS.get(model)
@@ -82,8 +48,8 @@ def test_train(record, train, model):
 
 
 @pytest.mark.parametrize("model", [DEFAULT, RATER, pytest.param("daga", marks=ON_CPU_SWEPT)])
-def test_one_group(race, train, model):
-    trained = train(model)[0]
+def test_one_group(race, model):
+    trained = Recommender.load(train(model).folder, DEVICE)
     groups = itertools.cycle(rosters(trained.data, GROUPS))
     race(
         f"`recommend`, {model}",
@@ -97,8 +63,8 @@ def test_one_group(race, train, model):
 
 
 @pytest.mark.parametrize("model", [DEFAULT, RATER, pytest.param("daga", marks=ON_CPU_SWEPT)])
-def test_many_groups(race, train, model):
-    trained = train(model)[0]
+def test_many_groups(race, model):
+    trained = Recommender.load(train(model).folder, DEVICE)
     groups = rosters(trained.data, GROUPS // 10 if model == RATER else GROUPS)
     wanted_rate = {DEFAULT: 10_000, "daga": 300_000 if ON_GPU else None}.get(model)
     race(

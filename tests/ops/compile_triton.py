@@ -25,7 +25,6 @@ from triton.compiler import ASTSource, make_backend
 from daga_fast import kernels, ops
 from daga_fast.ops.selfcheck import CHECKS, compare
 from daga_fast.ops.selfcheck.cases import CASES, Inputs
-from daga_fast.optim import Adam, adam
 from daga_fast.optim.selfcheck import adam_errors, training_cases
 
 from ..gpu.standin import CUDA, stand_in_gpu
@@ -80,8 +79,7 @@ def defined_kernels():
 
 def call(op, dtype, **sizes):
     if op == "adam":
-        if isinstance(adam([torch.zeros(1, device=CUDA)], 1.0), Adam):
-            adam_errors(training_cases(Inputs(**sizes), CUDA, dtype), CUDA, dtype)
+        adam_errors(training_cases(Inputs(**sizes), CUDA, dtype), CUDA, dtype)
         return
     for case in CASES[op](Inputs(**sizes)):
         with suppress(IndexError):  # no kernel has run, so the ids that it returns are anything

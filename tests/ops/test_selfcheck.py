@@ -31,8 +31,6 @@ def test_every_op_is_checked():
 
 @pytest.mark.parametrize("op", selfcheck.CHECKS)
 def test_each_kernel_is_well_within_its_limit(target, op):
-    if op == "adam" and target.gpu:
-        pytest.skip("a GPU has torch's fused Adam")
     for finding in selfcheck.check_op(op, torch.device(target.device)):
         assert finding.status == "passed", finding
         assert max(finding.errors) < finding.limit / 3, finding

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import attention, catalog_loss, dense, discriminator, history, mlp, pool, topk
+from ..mlp import residual
+from ..mlp.signature import Weights
 
 _FACTORS, _HEADS, _ITEMS = 2, 2, 301
 _GROUP_SIZES = [3, 0, 1, 2, 33, 5, 2, 9, 1, 14]
 _LONG_GROUP = 300  # kernels may have a second schedule for such groups
+_MANY_NEGATIVES = 500  # for each group; a GPU sorts so many draws, and searches fewer
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def _discriminator(draw: Inputs) -> list[Case]:
         )
         return loss
 
-    def reference(users: Tensor, seed: Tensor, **arguments: Any) -> Tensor:
+    def reference(users: Tensor, seed: Tensor, num_negatives: int, **arguments: Any) -> Tensor:
         """On the kernel's own draws, once they are known to be allowed."""
         negatives = drawn["negatives"].cpu()
         for members, rows in zip(users.split(_GROUP_SIZES), negatives, strict=True):
@@ -113,7 +116,10 @@ def _discriminator(draw: Inputs) -> list[Case]:
     }
     parameters = {"weight": draw.matrix(_FACTORS, draw.width, draw.width)}
     fixed = {"offsets": _offsets(_GROUP_SIZES), "users": draw.ids(200, rows), "seed": draw.seed()}
-    return [Case(op, reference, activations, parameters, fixed)]
+    return [
+        Case(op, reference, activations, parameters, {**fixed, "num_negatives": count})
+        for count in (_MANY_NEGATIVES, 5)
+    ]
 
 
 def _history(draw: Inputs) -> list[Case]:
@@ -129,15 +135,31 @@ def _history(draw: Inputs) -> list[Case]:
 
 
 def _mlp(draw: Inputs) -> list[Case]:
-    mlps, out = 2 * _FACTORS, 2 * draw.width
-    parameters = {
-        "w1": draw.matrix(mlps, draw.width, draw.hidden),
-        "b1": draw.floats(mlps, draw.hidden),
-        "w2": draw.matrix(mlps, draw.hidden, out),
-        "b2": draw.floats(mlps, out),
-    }
-    x = draw.floats(draw.rows, _FACTORS, draw.width)
-    return [Case(mlp.factor_mlp, mlp.reference, {"x": x}, parameters)]
+    """By itself, and with the residual sums that DAGA's layers put around it."""
+
+    def parameters(mlps: int, hidden: int, out: int) -> dict[str, Tensor]:
+        return {
+            "w1": draw.matrix(mlps, draw.width, hidden),
+            "b1": draw.floats(mlps, hidden),
+            "w2": draw.matrix(mlps, hidden, out),
+            "b2": draw.floats(mlps, out),
+        }
+
+    def both_sums(x: Tensor, change: Tensor, **weights: Tensor) -> Tensor:
+        total, y = residual.sum_and_mlp(x, change, Weights(**weights), mlp.Unused())
+        return residual.sum_plus_mlp(total, y, Weights(**weights))
+
+    def plain_sums(x: Tensor, change: Tensor, **weights: Tensor) -> Tensor:
+        total = x + change + mlp.reference(x + change, **weights)
+        return total + mlp.reference(total, **weights)
+
+    x, change = (draw.floats(draw.rows, _FACTORS, draw.width, scale=0.5) for _ in range(2))
+    square = parameters(_FACTORS, draw.width, draw.width)
+    wide = parameters(2 * _FACTORS, draw.hidden, 2 * draw.width)
+    return [
+        Case(both_sums, plain_sums, {"x": x, "change": change}, square),
+        Case(mlp.factor_mlp, mlp.reference, {"x": x}, wide),
+    ]
 
 
 def _catalog_loss(draw: Inputs) -> list[Case]:
