@@ -7,5 +7,5 @@ from .standin import stand_in_gpu
 if __name__ == "__main__":
     from daga_fast.cli import main
 
-    with stand_in_gpu(self_check=True):
+    with stand_in_gpu():
         sys.exit(main())

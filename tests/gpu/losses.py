@@ -17,6 +17,7 @@ from .standin import stand_in_gpu
 
 PHASES = "pre-training", "fine-tuning", "primary"
 STEPS = "eager", "eager", "replayed"
+BATCH_SIZE = 32  # the interpreter's time follows the rows
 
 
 class _Done(Exception):
@@ -33,7 +34,8 @@ def first_losses(data, device, precision):
         return loss
 
     epochs = dict.fromkeys(["pretrain_epochs", "finetune_epochs", "epochs"], 1)
-    model = Recommender("daga", device=device, precision=precision, max_steps=len(STEPS), **epochs)
+    steps = {"max_steps": len(STEPS), "batch_size": BATCH_SIZE}
+    model = Recommender("daga", device=device, precision=precision, **steps, **epochs)
     with mock.patch.object(Step, "__call__", recorded), suppress(_Done):
         model.fit(data)
     return losses

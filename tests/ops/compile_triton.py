@@ -30,15 +30,15 @@ from daga_fast.optim.selfcheck import adam_errors, training_cases
 from ..gpu.standin import CUDA, stand_in_gpu
 
 ARCHITECTURES = 80, 86, 89, 90, 120
-# Triton has one way to multiply for sm_90 and one for the rest. Each way gets every configuration,
-# and the other architectures those whose tiles no other configuration's exceed.
-EXHAUSTIVE = 86, 90
+# The ops choose the same tiles on every GPU. The one with the least shared memory gets every
+# configuration, and the others those whose tiles no other configuration's exceed.
+TIGHTEST = 86
 DTYPES = torch.float32, torch.bfloat16, torch.float16
 # Tiles are powers of two, so each of these stands for the widths below it. The last ones are past
 # every limit. Multiples of 16 are aligned, which lets Triton pipeline and so takes the most memory.
 WIDTHS = 16, 32, 64, 128, 192, 256, 512, 1024
 FACTOR_WIDTHS = 16, 32, 64, 128, 256
-ROWS = 16, 32, 256
+ROWS = 16, 32, 64
 
 
 class Configuration(NamedTuple):
@@ -60,6 +60,10 @@ class Configuration(NamedTuple):
         """What sets a configuration apart, besides the sizes of its tiles."""
         modes = {path: v for path, v in self.source.constants.items() if type(v) is not int}
         return self.kernel, self.target.arch, repr((self.source.signature, modes))
+
+    def on(self, architecture):
+        options = {**self.options, "arch": f"sm{architecture}"}
+        return Configuration(self.source, GPUTarget("cuda", architecture, 32), options)
 
     def __str__(self):
         pointers = {t for t in self.source.signature.values() if str(t).startswith(("*f", "*b"))}
@@ -93,7 +97,8 @@ def sweep(op):
         pairs = itertools.product(FACTOR_WIDTHS, repeat=2)
         yield from ({"rows": ROWS[-1], "width": width, "hidden": hidden} for width, hidden in pairs)
     else:
-        yield from ({"rows": ROWS[-1], "width": width} for width in WIDTHS)
+        widths = (192,) if op == "adam" else WIDTHS  # its own kernels have one size of tile
+        yield from ({"rows": ROWS[-1], "width": width} for width in widths)
 
 
 def launched_on(architecture):
@@ -163,7 +168,7 @@ def whole_compile(configuration):
 
 def largest(configurations):
     def exceeds(one, other):
-        alike = one is not other and (one.types, one.options) == (other.types, other.options)
+        alike = one.tiles != other.tiles and one.types == other.types
         return alike and all(one.tiles[name] >= size for name, size in other.tiles.items())
 
     return [c for c in configurations if not any(exceeds(other, c) for other in configurations)]
@@ -171,22 +176,21 @@ def largest(configurations):
 
 def main():
     warnings.simplefilter("ignore", ops.SlowPathWarning)
-    fits, binaries = [], []
-    for architecture in ARCHITECTURES:
-        swept, smallest = launched_on(architecture)
-        fits += [
-            {
-                "configuration": str(one),
-                "kernel": one.kernel,
-                "architecture": architecture,
-                "shared_bytes": shared_bytes(one),
-            }
-            for one in (swept if architecture in EXHAUSTIVE else largest(swept))
-        ]
-        if architecture == 90:  # to machine code, with the smallest tiles for each set of types
-            by_size = sorted(swept, key=lambda one: -math.prod(one.tiles.values()))
-            one_of_each = {one.types: one for one in by_size}.values()
-            binaries = [whole_compile(one) for one in (*smallest, *one_of_each)]
+    swept, smallest = launched_on(TIGHTEST)
+    fits = [
+        {
+            "configuration": str(one.on(architecture)),
+            "kernel": one.kernel,
+            "architecture": architecture,
+            "shared_bytes": shared_bytes(one.on(architecture)),
+        }
+        for architecture in ARCHITECTURES
+        for one in (swept if architecture == TIGHTEST else largest(swept))
+    ]
+    # To machine code: each kernel with its sizes 1, and with small tiles, in bfloat16 if it can.
+    swept.sort(key=lambda one: ("bf16" in str(one), -math.prod(one.tiles.values())))
+    chosen = [{one.kernel: one for one in some}.values() for some in (smallest, swept)]
+    binaries = [whole_compile(one.on(90)) for one in itertools.chain(*chosen)]
     print(json.dumps({"kernels": defined_kernels(), "fits": fits, "binaries": binaries}))
 
 

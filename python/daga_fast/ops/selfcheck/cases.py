@@ -74,7 +74,24 @@ def _attention(draw: Inputs) -> list[Case]:
         case(_GROUP_SIZES),
         case(_GROUP_SIZES, key_bias=key_bias, dropout=0.25, seed=draw.seed()),
         case([_LONG_GROUP, 2]),
+        _masked_attention(draw),
     ]
+
+
+def _masked_attention(draw: Inputs) -> Case:
+    """As `FactorAttention` calls it, with a mask that trains and the weights returned."""
+
+    def joined(function: Callable[..., Any]) -> Callable[..., Tensor]:
+        return lambda **arguments: torch.cat([t.flatten() for t in function(**arguments)])
+
+    lengths = {"q": 5, "k": 7, "v": 7}
+    qkv = {name: draw.floats(2, n, _FACTORS, _HEADS, draw.width) for name, n in lengths.items()}
+    return Case(
+        joined(attention.batch_attention),
+        joined(attention.batch_reference),
+        {**qkv, "mask": draw.floats(1, 1, 5, 7)},
+        fixed={"causal": True, "weight_heads": 1},
+    )
 
 
 def _pool(draw: Inputs) -> list[Case]:
