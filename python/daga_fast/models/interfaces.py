@@ -1,7 +1,7 @@
 """What a model is: a `Ranker`, which learns from visits, or a `Rater`, which learns ratings."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from ..data import Dataset, Groups, Index, Lists
 from ..data.rows import Rows
+from ..errors import InputError
+from .id_tables import IdKind, follow_ids
 from .phases import Job, Phase
-from .scores import Scores
+from .scores import ComputedScores, Scores
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Model(nn.Module, ABC):
     own_strategy: ClassVar[str | None] = None
     situations: frozenset[str] = frozenset()  # which of a request's "context" and "near" it uses
     batch_groups: ClassVar[int] = 1024  # scored at a time
+    Settings: ClassVar[type] = NoSettings  # of a user's own model: a dataclass with defaults
+    # The weights that have a row for each id, by their names in the state dict.
+    id_tables: ClassVar[Mapping[str, IdKind]] = {}
 
     def __init__(self, data: Dataset, settings: Any) -> None:
         super().__init__()
@@ -61,9 +66,29 @@ class Model(nn.Module, ABC):
         """What the trainer runs, in order. A generator sees what its earlier phases have done."""
         return ()
 
-    @abstractmethod
+    def forward(self, index: Index, groups: Groups) -> Tensor:
+        """[groups, items]: the scores as a plain tensor. A model defines this or `scores`."""
+        raise NotImplementedError
+
     def scores(self, index: Index, groups: Groups) -> Scores:
         """Each group's score for every item, from what `index` knows."""
+        name = type(self).__name__
+        if "users" in self.id_tables.values() and (groups.members.items < 0).any():
+            raise InputError(f"{name} has weights for each user, so it cannot serve newcomers")
+
+        @torch.no_grad()
+        def dense(rows: slice) -> Tensor:
+            some = groups.take(np.arange(len(groups))[rows])
+            scores, shape = torch.as_tensor(self(index, some)), [len(some), index.items]
+            if list(scores.shape) != shape:
+                raise InputError(
+                    f"{name}.forward gave the shape {list(scores.shape)}, not [groups, items] = "
+                    f"{shape}; weights with a row for each item belong in id_tables"
+                )
+            # A copy, as callers write to it.
+            return torch.empty(shape, dtype=torch.float32, device=self.device).copy_(scores)
+
+        return ComputedScores(dense, len(groups), index.items)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         """For one group."""
@@ -75,6 +100,7 @@ class Model(nn.Module, ABC):
 
     def adapt(self, index: Index) -> None:
         """Follows data that has gained items or lost users. A lost user's id is empty."""
+        follow_ids(self, self.id_tables, index)
 
 
 class Ranker(Model):
@@ -94,6 +120,16 @@ class Rater(Model):
     def predict(self, index: Index, rows: Rows) -> np.ndarray:
         """Each row's rating."""
 
-    @abstractmethod
+    def forward(self, index: Index, groups: Groups) -> Tensor:
+        """Each item's predicted rating, with no criterion known."""
+        group, item = np.divmod(np.arange(len(groups) * index.items), index.items)
+        contexts = groups.contexts
+        if contexts is None:
+            contexts = np.full((len(groups), len(index.contexts)), -1)
+        criteria = np.full((len(item), len(index.data.criteria)), np.nan, np.float32)
+        ratings = self.predict(index, Rows(groups, group, item, contexts[group], criteria))
+        return torch.as_tensor(ratings).reshape(len(groups), index.items)
+
     def excluded(self, index: Index, groups: Groups) -> Lists:
         """The items that each group is never recommended, such as those that it has rated."""
+        return index.rated.take(groups.ids)
