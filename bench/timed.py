@@ -1,0 +1,86 @@
+"""The default model on timed logs: `python -m bench.timed [accuracy] [scale]`.
+
+It rewrites the tables of those names in docs/accuracy.md and docs/scale.md.
+"""
+
+import itertools
+import resource
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+
+from daga_fast import Recommender
+from daga_fast.data import generate, load
+
+from .report import fill
+from .scale import apart, timed
+
+SEEDS = (0, 1, 2)
+METRIC = "ndcg@20"
+
+
+def markdown(rows):
+    rule = ["---", *["--:"] * (len(rows[0]) - 1)]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [rows[0], rule, *rows[1:]])
+
+
+def accuracy():
+    data = load("gowalla-nyc")
+    runs = [timed(lambda seed=seed: Recommender(seed=seed).fit(data)) for seed in SEEDS]
+    details = runs[0][0].report["details"]["test"]
+    rows = [["model", "live", "a day old", "`fit`, s"]]
+    for name, live in details["baselines"].items():
+        stale = details["day_old"]["baselines"][name]
+        rows.append([f"`{name}`", f"{live[METRIC]:.3f}", f"{stale[METRIC]:.3f}", ""])
+    reports = [model.report for model, _ in runs]
+    columns = (
+        [report["test"][METRIC] for report in reports],
+        [report["details"]["test"]["day_old"][METRIC] for report in reports],
+    )
+    cells = [f"{np.mean(c):.4f} ± {np.std(c, ddof=1):.4f}" for c in columns]
+    rows.append(["`daga-plus`", *cells, f"{np.mean([seconds for _, seconds in runs]):.0f}"])
+    print(table := markdown(rows))
+    fill("accuracy.md", "timed", table)
+
+
+def one_size(times):
+    """A generated log of `times` the events, users and places of Gowalla NYC."""
+    log = generate.timed_log(7000 * times, 21_000 * times, outings=90_000 * times, days=600)
+    data, loading = timed(lambda: load(log))
+    del log
+    model, training = timed(lambda: Recommender("counts", evidence_steps=100).fit(data))
+    rng, later = np.random.default_rng(0), itertools.count(data.time_span[1] + 1)
+
+    def add_and_ask():
+        user, item = (rng.choice(ids.names) for ids in (data.users, data.items))
+        row = {"user": user, "item": item, "time": pd.Timestamp(next(later), unit="s")}
+        events = {"user_items": pd.DataFrame([row])}
+        return timed(lambda: model.add(events))[1], timed(lambda: model.recommend([user]))[1]
+
+    adding, asking = np.median([add_and_ask() for _ in range(200)], 0) * 1000
+    return {
+        "visits": f"{len(data.user_items) + len(data.group_items):,}",
+        "load, s": f"{loading:.1f}",
+        "`fit` of 100 steps, with its report, s": f"{training:.0f}",
+        "`add` of one event, ms": f"{adding:.2f}",
+        "the next request, ms": f"{asking:.1f}",
+        "peak memory, GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f}",
+    }
+
+
+def scale():
+    columns = {}
+    for times in (1, 10, 100):
+        started = time.perf_counter()
+        columns[f"{times}x"] = apart(one_size, times)
+        print(times, columns[f"{times}x"], f"{time.perf_counter() - started:.0f} s", flush=True)
+        names = columns["1x"]
+        rows = [["", *columns], *([name, *(c[name] for c in columns.values())] for name in names)]
+        fill("scale.md", "timed", markdown(rows))
+
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or ("accuracy", "scale"):
+        {"accuracy": accuracy, "scale": scale}[study]()
