@@ -19,7 +19,6 @@ FULL = ("ndcg@20", "ndcg@50", "recall@20", "recall@50")
 SAMPLED = ("hr@10", "ndcg@10")
 RATED = ("rmse", "mae", "rmse_without_criteria", "mae_without_criteria", "ndcg@10")
 COUNTING = ["popular", "votes", "usual"]
-COUNTS_ALONE = "daga-plus:pretrain_epochs=0:epochs=0"
 SHORT = "daga:pretrain_epochs=10:epochs=4"
 SCENARIOS = [f"ca-mcgrs-paper:scenario={name}" for name in ("GRS", "MCGRS", "MC", "SC")]
 
@@ -39,16 +38,14 @@ def varied(*changes: str) -> list[str]:
 
 THREE = (0, 1, 2)
 STUDIES = {
-    "weeplaces": Study(
-        "weeplaces", [*COUNTING[:2], "daga", COUNTS_ALONE, "daga-plus"], seeds=THREE
-    ),
+    "weeplaces": Study("weeplaces", [*COUNTING[:2], "daga", "counts", "daga-plus"], seeds=THREE),
     "no-histories": Study(
         "weeplaces",
         [*COUNTING[:2], "daga-plus"],
         seeds=THREE,
         options={"individual_histories": False},
     ),
-    "mafengwo": Study("mafengwo", [*COUNTING, "daga", COUNTS_ALONE, "daga-plus"], SAMPLED, THREE),
+    "mafengwo": Study("mafengwo", [*COUNTING, "daga", "counts", "daga-plus"], SAMPLED, THREE),
     "camra2011": Study("camra2011", [*COUNTING, "daga", "daga-plus"], SAMPLED, THREE),
     "itm-rec": Study("itm-rec", [*SCENARIOS, "ca-mcgrs"], RATED, tuple(range(5))),
     "itm-rec-others": Study("itm-rec", [SCENARIOS[-1], "ca-mcgrs"], RATED, tuple(range(100, 120))),
@@ -84,7 +81,7 @@ def markdown(study: Study, rows: list[dict]) -> str:
 
     lines = [["model", *study.metrics], ["---", *["--:"] * len(study.metrics)]]
     for row in rows:
-        name = "the counts alone" if row["model"] == COUNTS_ALONE else f"`{row['model']}`"
+        name = f"`{row['model']}`"
         name = name.replace(f"{SHORT}:", "")
         lines.append([name, *(cell(row, metric) for metric in study.metrics)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from daga_fast import Recommender
@@ -17,7 +18,7 @@ from .trained import DEFAULT, RATER, RATINGS, train
 GROUPS = 10_000
 ON_CPU_SWEPT = [] if ON_GPU else [pytest.mark.sweep]
 # For the whole process, in seconds.
-TRAINING_LIMITS = {"daga": 15} if ON_GPU else {"daga": 120}
+TRAINING_LIMITS = {"daga": 15} if ON_GPU else {"daga": 53.5, DEFAULT: 30}
 
 
 def data_of(model):
@@ -56,7 +57,7 @@ def test_one_group(race, model):
         data_of(model),
         OURS,
         lambda: trained.recommend(next(groups)),
-        limit_ms=2 if model == DEFAULT else None,
+        limit_ms=1 if model == DEFAULT else None,
         seconds=2,
         memory=False,
     )
@@ -66,7 +67,7 @@ def test_one_group(race, model):
 def test_many_groups(race, model):
     trained = Recommender.load(train(model).folder, DEVICE)
     groups = rosters(trained.data, GROUPS // 10 if model == RATER else GROUPS)
-    wanted_rate = {DEFAULT: 10_000, "daga": 300_000 if ON_GPU else None}.get(model)
+    wanted_rate = {DEFAULT: 20_000, "daga": 300_000 if ON_GPU else None}.get(model)
     race(
         f"`recommend_many`, {model}",
         data_of(model),
@@ -77,6 +78,16 @@ def test_many_groups(race, model):
         limit_ms=wanted_rate and 1000 * len(groups) / wanted_rate,
         memory=False,
     )
+
+
+def test_add(race):
+    trained = Recommender.load(train(DEFAULT).folder, DEVICE)
+    data, rng = trained.data, np.random.default_rng(0)
+    pairs = zip(*(rng.choice(ids.names, 500) for ids in (data.groups, data.items)), strict=True)
+    events = itertools.cycle([pd.DataFrame([pair], columns=["group", "item"]) for pair in pairs])
+    trained.recommend(group=data.groups.names[0])
+    run = lambda: trained.add({"group_items": next(events)})  # noqa: E731
+    race("`add` of one event", data_of(DEFAULT), OURS, run, limit_ms=2, memory=False)
 
 
 def test_help(race):

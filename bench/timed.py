@@ -7,6 +7,7 @@ import itertools
 import resource
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def accuracy():
 def one_size(times):
     """A generated log of `times` the events, users and places of Gowalla NYC."""
     log = generate.timed_log(7000 * times, 21_000 * times, outings=90_000 * times, days=600)
-    data, loading = timed(lambda: load(log))
+    data, loading = timed(partial(load, log))
     del log
     model, training = timed(lambda: Recommender("counts", evidence_steps=100).fit(data))
     rng, later = np.random.default_rng(0), itertools.count(data.time_span[1] + 1)

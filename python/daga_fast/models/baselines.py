@@ -80,7 +80,9 @@ class Recent(Ranker):
         bias = self.tensor(index.cached(_tie_break))
         if not index.graph.has_timeline:
             had = index.votes(groups)
-            return LinearScores.of_bias(len(groups), bias, had.with_values(np.sign(had.values)))
+            return LinearScores.of_bias(
+                len(groups), bias, had.with_values(np.ones(len(had.items), np.float32))
+            )
         last = self._last_visits(index, groups)
         order = np.lexsort((np.asarray(last.values), last.owners()))
         places = np.empty(len(order), np.float32)

@@ -79,7 +79,7 @@ def _related(
     focused: np.ndarray,
 ) -> dict[str, np.ndarray]:
     own = _only_best(own, _OWN_PROFILE)
-    size = np.count_nonzero(own)
+    size = int(np.count_nonzero(own))
     budget = 400 + 128 * size if size else 0
     groups = _nearest(own, visited, is_own, budget)
     like_own = _nearest(own, has, is_member, budget // 4)
