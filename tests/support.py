@@ -13,11 +13,11 @@ RATED = {"criteria": ["food", "price", "noise"], "contexts": ["occasion"]}
 def quick(name):
     if name.startswith("ca-mcgrs"):
         return {"epochs": 3}
-    if name in ("popular", "votes", "usual", "recent"):
+    if name in ("popular", "votes", "usual", "recent", "ease"):
         return {}
     if name in ("groupim", "agree"):
         return {"width": 16, "epochs": 2}
-    if name == "counts":
+    if name == "counts" or name.startswith("personal"):
         return {"evidence_steps": 60}
     return {"daga-plus": QUICK, "daga-paper": {**NETWORK, "finetune_epochs": 1}}.get(name, NETWORK)
 
