@@ -233,3 +233,18 @@ def test_made_up_groups(visited):
     assert alike["average"]["mean"] > 1.5 * alike["popular"]["mean"]
     assert alike["average"]["mean"] > random["average"]["mean"]
     assert random["average"]["distinct_lists"] > 0.9 * got["groups"]
+
+
+@pytest.mark.filterwarnings("ignore::daga_fast.UnknownIdWarning")
+def test_nobody_known_gets_what_people_like(rated):
+    top = rated.recommend(["zed"], 3, explain=True)
+    assert "fallback" in top.attrs
+    assert all("was liked by" in reason for reason in top["reason"])
+
+
+def test_a_timed_log_is_rehearsed_by_time():
+    timed = log(60).sample(frac=1, random_state=0).assign(time=np.arange(720))
+    model = Recommender("personal").fit({"user_items": timed})
+    assert kinds(model.recommend([0, 3], 3, new_items_only=True)) == [0] * 3
+    rehearsal = next(rehearsals(model.data, (0.0, 0.0), 0))
+    assert rehearsal.rest.data.group_items["time"].max() < 0.93 * 720

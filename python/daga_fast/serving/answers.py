@@ -192,7 +192,7 @@ class _Asked:
         own = np.zeros((0, len(items)))
         if people:
             own = MemberScores(model, index, group).of_items(items)
-        if strategy.name == "group":
+        if not people or (strategy.name == "group" and not model.own_strategy):
             explanation = explained(model, index, group, items)
         else:
             deciding = strategy.deciding(own, strategy.member_weights(index, group))

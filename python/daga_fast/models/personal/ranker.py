@@ -101,6 +101,7 @@ class Personal(Individuals):
         super().__init__(data, settings)
         self.network = _Network()
         self._likenesses = Likenesses()
+        self._first_spectrum: Spectrum | None = None  # of the first rehearsal, between two phases
 
     def strengths(self, profiles: Profiles) -> np.ndarray:
         """What people tried and did not like still says what they choose."""
@@ -167,7 +168,7 @@ class Personal(Individuals):
         rehearsal = next(rehearsals(job.index.data, self.scale, job.seed))
         spectrum = self.spectrum_of(rehearsal.profiles, job.index.items)
         self.penalty.fill_(self.rehearsed_penalty(rehearsal, spectrum))
-        self._first_spectrum = spectrum
+        self._first_spectrum = spectrum if self.settings.evidence_steps else None
 
     @torch.no_grad()
     def _examples(self, job: Job) -> _Examples | None:
@@ -175,8 +176,8 @@ class Personal(Individuals):
         parts: list[_Examples] = []
         for rehearsal in rehearsals(job.index.data, self.scale, job.seed):
             people = rng.permutation(rehearsal.people)[:_PEOPLE]
-            spectrum = vars(self).pop("_first_spectrum", None)
-            spectrum = spectrum or self.spectrum_of(rehearsal.profiles, items)
+            spectrum = self._first_spectrum or self.spectrum_of(rehearsal.profiles, items)
+            self._first_spectrum = None
             catalogue = self._catalogue_of(spectrum, rehearsal.profiles, job.index)
             for block in self.blocks(len(people), items):
                 parts.append(self._sample(catalogue, rehearsal, people[block]))
