@@ -16,6 +16,7 @@ from .daga.members import Average, LeastMisery, MostPleasure
 from .daga.model import DagaModel
 from .daga.settings import PAPER, DagaSettings
 from .interfaces import Model, NoSettings, Ranker, Rater
+from .own import Choice, default_settings, name_of
 from .personal.ease import Ease, EaseSettings
 from .personal.ranker import Personal, PersonalSettings
 from .personal.rated import PersonalRatings, PersonalRatingsSettings
@@ -69,21 +70,23 @@ def default_model(data: Dataset, settings: Iterable[str] = ()) -> str:
     return "average" if of_daga else "personal"
 
 
-def preset(name: str) -> Preset:
+def preset(name: Choice) -> Preset:
+    if not isinstance(name, str):
+        return Preset(name, default_settings(name, MODELS))
     if name not in MODELS:
         raise InputError(f"there is no model {name!r}; choose from {', '.join(MODELS)}")
     return MODELS[name]
 
 
-def setting_names(name: str) -> list[str]:
+def setting_names(name: Choice) -> list[str]:
     return [field.name for field in dataclasses.fields(preset(name).settings)]
 
 
-def settings_for(name: str, changes: Mapping[str, Any]) -> Any:
+def settings_for(name: Choice, changes: Mapping[str, Any]) -> Any:
     """A model's settings with `changes`, checked."""
-    return changed(preset(name).settings, changes, unknown=f"{name} has no setting")
+    return changed(preset(name).settings, changes, unknown=f"{name_of(name)} has no setting")
 
 
 @float32_by_default()
-def build(name: str, data: Dataset, changes: Mapping[str, Any]) -> Model:
+def build(name: Choice, data: Dataset, changes: Mapping[str, Any]) -> Model:
     return preset(name).kind(data, settings_for(name, changes))

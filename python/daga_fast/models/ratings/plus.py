@@ -84,8 +84,10 @@ class RatingPlus(RatingModel):
         blind, informed = self._errors(index, rows, ratings).T
         shifts = self._member_shifts(index, rows)
         trust = (shifts @ blind + _TRUST_PRIOR) / (shifts @ shifts + _TRUST_PRIOR)
-        self.member_trust.fill_(float(trust.clip(0, 1)))
-        if shifts.any():  # the groups' own effects need only make up the rest
+        if trust < 0.5:  # the groups' ratings are nearer to ignoring them than to following
+            self.member_variances.zero_()
+        elif self.member_variances.any():  # the groups' own effects need only make up the rest
+            self.member_trust.fill_(float(min(trust, 1)))
             rest = ratings - float(self.member_trust) * shifts
             store(self.blind_variances, estimate_variances(self._fields(rows), rest))
             self._fit_mixed(index, rows, ratings)
