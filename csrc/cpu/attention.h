@@ -107,7 +107,7 @@ class AttentionWorker {
     head.queries = queries;
     head.biases = a_.key_bias ? a_.key_bias + group.keys.begin : nullptr;
     head.sight = Sight::of(head.biases, keys);
-    Range seen = head.sight.seen;
+    Range& seen = head.sight.seen;
     if (a_.causal) seen.end = smaller(seen.end, part.queries.end);
 
     const Index step = head.key_step = round_up(width, kLanes), size = keys * step;

@@ -201,3 +201,11 @@ def test_a_gpu_hands_long_sequences_to_torch(gpu, monkeypatch, masks):
     torch.testing.assert_close(got, want, atol=1e-5, rtol=1e-5)
     batch_attention(*[floats[0].to(gpu)] * 3)
     assert len(calls) == 1
+
+
+def test_a_nan_does_not_reach_the_next_group_through_keys_that_it_never_sees(target):
+    q, k = (torch.randn(rows, 1, 1, 4, device=target.device) for rows in (70, 80))
+    k[:40] = torch.nan
+    offsets, key_offsets = (offsets_of([40, n]).to(target.device) for n in (30, 40))
+    out = factor_attention(q, k, k, offsets, key_offsets=key_offsets, causal=True)
+    assert out[40:].isfinite().all()
