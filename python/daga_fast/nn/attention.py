@@ -1,17 +1,18 @@
 """DAGA's disentangled self-attention, with the interface of `nn.MultiheadAttention`."""
 
-from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
-from ..ops.attention import batch_attention, factor_attention, packed_attention, vendor
+from ..ops.attention import batch_attention, factor_attention, packed_attention
+from ..ops.autocast import autocast_dtype
 from ..ops.checks import check_rate
 from ..ops.mlp import Unused
 from .factor_mlp import FactorMLP
+from .nested import NestedAttention
 
 PAPER_FACTORS = 8
 
@@ -109,9 +110,11 @@ class FactorAttention(nn.Module):
         if offsets is not None or query.is_nested or key.is_nested or value.is_nested:
             if attn_mask is not None or key_padding_mask is not None or need_weights:
                 raise ValueError("packed or nested input takes no mask or need_weights")
-            if offsets is None:
-                return self._nested(query, key, value, bool(is_causal)), None
-            return self._packed(query, key, value, offsets, None, bool(is_causal)), None
+            packed = partial(self._packed, causal=bool(is_causal))
+            if offsets is not None:
+                return packed(query, key, value, offsets=offsets), None
+            padded = partial(self._padded, causal=bool(is_causal))
+            return NestedAttention(packed, padded, self._rate())(query, key, value), None
 
         if query.dim() not in (2, 3) or not query.dim() == key.dim() == value.dim():
             raise ValueError(
@@ -189,9 +192,7 @@ class FactorAttention(nn.Module):
         return y.view(*x.shape[:-1], factors, self.num_heads, self.head_dim)
 
     def _project_each(self, *inputs: Tensor) -> list[Tensor]:
-        if len({x.dtype for x in inputs}) > 1 and not torch.is_autocast_enabled(
-            inputs[0].device.type
-        ):
+        if len({autocast_dtype(x) for x in inputs}) > 1:
             dtypes = ", ".join(str(x.dtype) for x in inputs)
             raise TypeError(f"query, key and value must share a dtype, not {dtypes}")
         return [self._project(x, role) for x, role in zip(inputs, _ROLES, strict=True)]
@@ -208,8 +209,9 @@ class FactorAttention(nn.Module):
         query: Tensor,
         key: Tensor,
         value: Tensor,
+        *,
         offsets: Tensor,
-        key_offsets: Tensor | None,
+        key_offsets: Tensor | None = None,
         causal: bool,
     ) -> Tensor:
         _check_packed(query, key, value)
@@ -221,43 +223,11 @@ class FactorAttention(nn.Module):
             q, k, v, offsets, key_offsets=key_offsets, causal=causal, dropout=self._rate()
         ).flatten(1)
 
-    def _nested(self, query: Any, key: Any, value: Any, causal: bool) -> Tensor:
-        inputs = query, key, value
-        if not all(t.is_nested and t.layout == query.layout for t in inputs):
-            raise ValueError("query, key and value must all be nested, in one layout, or none")
-        if query.layout != torch.jagged:
-            return torch.nested.as_nested_tensor(self._lists(query, key, value, causal))
-        if any(t.lengths() is not None for t in inputs):
-            raise ValueError("nested input must have no gaps; call contiguous() on it")
-        offsets, key_offsets = query.offsets(), key.offsets()
-        if value.offsets() is not key_offsets and not value.offsets().equal(key_offsets):
-            raise ValueError("key and value must share their lengths")
-        q = query.values()
-        k, v = (q if t is query else t.values() for t in (key, value))
-        out = self._packed(q, k, v, offsets, key_offsets, causal)
-        return torch.nested.nested_tensor_from_jagged(out, offsets)
-
-    def _lists(self, query: Tensor, key: Tensor, value: Tensor, causal: bool) -> list[Tensor]:
-        """The outputs for nested tensors of the strided layout, whose lengths the host knows."""
-        parts = [list(t.unbind()) for t in (query, key, value)]
-        sizes, key_sizes, value_sizes = ([len(rows) for rows in one] for one in parts)
-        if key_sizes != value_sizes or len(sizes) != len(key_sizes):
-            raise ValueError(
-                "query, key and value must share a batch size, and the last two lengths"
-            )
-        device, rate, keys = query.device, self._rate(), max(key_sizes)
-        if vendor.takes(query, batch=len(sizes), queries=max(sizes), keys=keys, dropout=rate):
-            ends = torch.tensor(key_sizes, device=device)
-            out, _ = batch_attention(
-                *self._project_each(*(pad_sequence(one, batch_first=True) for one in parts)),
-                key_bias=torch.arange(keys, device=device) >= ends[:, None],
-                causal=causal,
-                dropout=rate,
-            )
-            return [rows[:size] for rows, size in zip(out.flatten(2), sizes, strict=True)]
-        q, k, v = (torch.cat(one) for one in parts)
-        out = self._packed(q, k, v, _offsets(sizes, device), _offsets(key_sizes, device), causal)
-        return list(out.split(sizes))
+    def _padded(self, *inputs: Tensor, key_padding: Tensor, causal: bool) -> Tensor:
+        out, _ = batch_attention(
+            *self._project_each(*inputs), key_bias=key_padding, causal=causal, dropout=self._rate()
+        )
+        return out.flatten(2)
 
 
 def _count_factors(widths: dict[str, int], wanted: int | None) -> int:
@@ -271,10 +241,6 @@ def _count_factors(widths: dict[str, int], wanted: int | None) -> int:
         if width % wanted:
             raise ValueError(f"{name} {width} is not divisible by num_factors {wanted}")
     return wanted
-
-
-def _offsets(sizes: Sequence[int], device: torch.device) -> Tensor:
-    return torch.tensor([0, *sizes], device=device).cumsum(0)
 
 
 def _shapes(*tensors: Tensor) -> str:
