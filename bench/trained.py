@@ -15,7 +15,7 @@ from .data import GENERATED, weeplaces_folder
 from .device import DEVICE
 
 DEFAULT, RATER = "the default model", "the default rating model"
-RATINGS = 5000
+RATINGS = 2000
 _HOME = tempfile.TemporaryDirectory(prefix="daga_fast-bench-")
 
 
@@ -35,7 +35,7 @@ def _written(tables) -> Path:
 def train(model: str) -> Trained:
     """`model` is a model's name or DEFAULT, on Weeplaces, or RATER, on generated ratings."""
     if model == RATER:
-        data = _written(generate.ratings(RATINGS, groups=300, items=100))
+        data = _written(generate.ratings(RATINGS))
         options = ["--criteria", "food,price,noise", "--contexts", "occasion"]
     else:
         data = weeplaces_folder() or _written(generate.interactions(*GENERATED))
