@@ -209,3 +209,14 @@ def test_a_nan_does_not_reach_the_next_group_through_keys_that_it_never_sees(tar
     offsets, key_offsets = (offsets_of([40, n]).to(target.device) for n in (30, 40))
     out = factor_attention(q, k, k, offsets, key_offsets=key_offsets, causal=True)
     assert out[40:].isfinite().all()
+
+
+def test_packed_attention_is_one_launch_forward_and_two_backward(stand_in):
+    qkv = torch.randn(7, 3, 2, 2, 4, device="cuda", requires_grad=True)
+    offsets, grad = offsets_of([3, 4]).to("cuda"), torch.randn(7, 2, 4, device="cuda")
+    call = partial(attention.packed_attention, qkv, offsets, None, 0.0)
+    call()  # the first use of a GPU has launches of its own
+    with stand_in.logging() as launches:
+        torch.autograd.grad(call(), qkv, grad)
+    kernels = [launch.kernel for launch in launches]
+    assert kernels == ["CUDA attention_forward", *["CUDA attention_backward"] * 2]
