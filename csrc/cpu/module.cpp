@@ -10,6 +10,8 @@
 #include "cpu/pool.h"
 #include "cpu/project.h"
 #include "cpu/pruned_topk.h"
+#include "cpu/row_step.h"
+#include "cpu/sampled_loss.h"
 #include "cpu/table_step.h"
 
 #include "shared/attention_entry.h"
@@ -47,6 +49,9 @@ PYBIND11_MODULE(MODULE_NAME, module) {
   DAGA_BIND(module, catalog_gradient);
   DAGA_BIND(module, catalog_topk);
   DAGA_BIND(module, pruned_topk);
+  DAGA_BIND(module, sampled_loss);
+  DAGA_BIND(module, history_row_step);
+  DAGA_BIND(module, entries_row_step);
   module.def("instruction_sets", instruction_sets);
   module.attr("LANES") = daga::kLanes;
   module.attr("HAS_PAIRS") = daga::kHasPairs;

@@ -33,11 +33,14 @@ def random_bits(seed: Tensor, a: Tensor, b: Tensor | int) -> Tensor:
     return _scramble((stream ^ b) & _LOW)
 
 
+def kept(rate: float, seed: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return random_bits(seed, a, b) >> 8 >= int(rate * (1 << 24))
+
+
 def dropout(x: Tensor, rate: float, seed: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
     if seed is None:
         return x
-    kept = random_bits(seed, a, b) >> 8 >= int(rate * (1 << 24))
-    return x * kept * dropout_gain(rate)
+    return x * kept(rate, seed, a, b) * dropout_gain(rate)
 
 
 def dropout_gain(rate: float) -> float:

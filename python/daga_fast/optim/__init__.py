@@ -14,13 +14,16 @@ __all__ = ["Adam", "RowRMSprop", "adam", "selfcheck"]
 
 
 def adam(
-    parameters: Iterable[nn.Parameter], rate: float, epsilon: float = 1e-8
+    parameters: Iterable[nn.Parameter],
+    rate: float,
+    epsilon: float = 1e-8,
+    by_row: RowRMSprop | None = None,
 ) -> torch.optim.Optimizer:
     """Our Adam where its kernels can run, and torch's elsewhere."""
     parameters = list(parameters)
     first = parameters[0]
     if Adam.takes(parameters) and not falls_back("adam", first.device, first.dtype):
-        return Adam(parameters, rate, epsilon)
+        return Adam(parameters, rate, epsilon, by_row)
     optimizer = torch.optim.Adam(
         parameters, rate, eps=epsilon, fused=True, capturable=first.is_cuda
     )

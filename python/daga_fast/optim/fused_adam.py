@@ -1,7 +1,8 @@
 """Adam on the fused table step."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from ..runtime.gradients import Factored, backward_to_factors
 from .base import Optimizer
 from .cpu import CpuTableStep
 from .gpu import GpuTableStep
+from .row_rmsprop import RowRMSprop
 from .table_step import AdamState, FactoredUpdate, TableStep, Update
 
 
@@ -22,13 +24,19 @@ class Adam(Optimizer):
     one device. On a GPU its rate is a tensor, which a CUDA graph reads anew in each replay."""
 
     def __init__(
-        self, parameters: Iterable[torch.nn.Parameter], rate: float, epsilon: float = 1e-8
+        self,
+        parameters: Iterable[torch.nn.Parameter],
+        rate: float,
+        epsilon: float = 1e-8,
+        by_row: RowRMSprop | None = None,
     ) -> None:
+        """`by_row` has the model's other parameters. `descend` hands it their factors."""
         super().__init__(parameters, rate)
-        self.epsilon = epsilon
+        self.epsilon, self._by_row = epsilon, by_row
         if not self.takes(self.parameters):
             raise ValueError("Adam takes contiguous float32 parameters on one device")
         self._ids, first = set(map(id, self.parameters)), self.parameters[0]
+        self._all_ids = self._ids | set(map(id, by_row.parameters if by_row else ()))
         backend = backend_of(first.device)
         on_cpu: Callable[[Backend], TableStep] = CpuTableStep
         self._table_step = backend.choose(cpu=on_cpu, gpu=GpuTableStep)(backend)
@@ -38,7 +46,7 @@ class Adam(Optimizer):
             self.param_groups[0]["lr"] = first.new_full((), rate)
 
     @staticmethod
-    def takes(tensors: list[Tensor]) -> bool:
+    def takes(tensors: Sequence[Tensor]) -> bool:
         device = tensors[0].device
         return device.type in ("cpu", "cuda") and all(
             t.device == device and t.dtype == torch.float32 and t.is_contiguous() for t in tensors
@@ -50,18 +58,23 @@ class Adam(Optimizer):
         if not self._expects_factors:
             loss.backward(grad)
             return self._step([])
-        factored = backward_to_factors(loss, grad, self._ids)
-        self._expects_factors = any(map(self._table_step.takes, factored))  # the search takes time
+        factored = backward_to_factors(loss, grad, self._all_ids)
         uses = Counter(id(p) for one in factored for p in one.parameters.values())
-        fused = []
+        fused, by_row = [], []
         for one in factored:
             alone = all(uses[id(p)] == 1 and p.grad is None for p in one.parameters.values())
-            if alone and self._table_step.takes(one):
+            own = self._ids.issuperset(map(id, one.parameters.values()))
+            if alone and own and self._table_step.takes(one):
                 fused.append(one)
-                continue
-            grads = one.factors.finish()
-            for name, p in one.parameters.items():
-                p.grad = grads[name] if p.grad is None else grads[name].add_(p.grad)
+            elif alone and self._by_row and self._by_row.takes(one):
+                by_row.append(partial(self._by_row.step_from, one))
+            else:
+                grads = one.factors.finish()
+                for name, p in one.parameters.items():
+                    p.grad = grads[name] if p.grad is None else p.grad + grads[name]
+        self._expects_factors = bool(fused or by_row)  # looking for them takes time
+        for step in by_row:
+            step()
         self._step(fused)
 
     def step(self, closure: Any = None) -> Any:

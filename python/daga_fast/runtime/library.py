@@ -91,9 +91,9 @@ def as_tuple(output: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def unshared(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Each contiguous and with memory of its own, as a registered op's outputs must be."""
+    """Each dense, contiguous and with memory of its own, as a registered op's outputs must be."""
     found: list[Tensor] = []
-    for t in tensors:
+    for t in map(Tensor.to_dense, tensors):
         shared = t.untyped_storage().nbytes() != t.nbytes or any(t is other for other in found)
         found.append(t.clone(memory_format=torch.contiguous_format) if shared else t.contiguous())
     return found

@@ -48,7 +48,7 @@ class Operator(Generic[In, Out]):
         results: Sequence[str],
         saved: Sequence[str],
         cpu: Kernels[CpuBackend, In, Out] | None,
-        gpu: Kernels[GpuBackend, In, Out],
+        gpu: Kernels[GpuBackend, In, Out] | None,
         part_of: str | None = None,
     ) -> None:
         """
@@ -57,7 +57,7 @@ class Operator(Generic[In, Out]):
             parameters: the inputs whose gradients are float32, and may come as factors.
             results: the outputs that have a gradient.
             saved: the outputs that the backward pass reads. Callers may change the others in place.
-            cpu: None for a fusion that only a GPU has.
+            cpu, gpu: None for a fusion that only the other kind of device has.
             part_of: the public op whose kernels this one shares, if it is not one itself.
         """
         self.name, self._inputs, self._outputs = name, inputs, outputs
@@ -92,7 +92,7 @@ class Operator(Generic[In, Out]):
     def _kernels(self, inputs: Any) -> tuple[Backend, Kernels[Any, In, Out]]:
         backend = backend_of(inputs[0].device)
         if (kernels := backend.choose(cpu=self._cpu, gpu=self._gpu)) is None:
-            raise NotImplementedError(f"{self.name} runs on a GPU alone")
+            raise NotImplementedError(f"{self.name} has no kernels for {backend.device}")
         return backend, kernels
 
     def _forward(self, inputs: In) -> Out:

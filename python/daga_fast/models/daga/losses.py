@@ -1,15 +1,17 @@
 """DAGA's four losses on a batch, with the exact softmax or a sampled one."""
 
-import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ... import ops
+from ...ops.sampled_loss import sampled_cross_entropy
 from ...runtime import native_bfloat16
 from .batches import Examples
 from .network import DAGA
+from .sampling import Sampler, own_items
 
 
 class Seeds(NamedTuple):
@@ -23,6 +25,8 @@ class Seeds(NamedTuple):
 
 
 class Losses:
+    sparse = False  # the history table's gradient
+
     def __init__(self, network: DAGA, examples: Examples) -> None:
         self.network, self.examples, self.settings = network, examples, network.settings
         self.device = device = network.history.device
@@ -42,7 +46,7 @@ class Losses:
     ) -> Tensor:
         hides = hidden is not None and self.sources is not None
         hiding: dict[str, Any] = {"sources": self.sources, "hidden": hidden} if hides else {}
-        return self.network.bags(*self.histories, people, seed=seed, **hiding)
+        return self.network.bags(*self.histories, people, seed=seed, sparse=self.sparse, **hiding)
 
     def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
         return ops.catalog_cross_entropy(x, table.weight, table.bias, *self.targets, rows=lists)
@@ -92,41 +96,18 @@ class Losses:
 
 
 class SampledLosses(Losses):
-    """Touches only the table rows that a batch names and `sampled_items` more, so that the tables
-    get sparse gradients and a step's cost does not follow the catalogue."""
+    """Touches only the table rows that a batch names and a sample of `size` more, so that the
+    tables get sparse gradients and a step's cost does not follow the catalogue."""
 
-    @property
-    def catalog(self) -> int:
-        return len(self.network.history)
+    sparse = True
 
-    def _gather(self, lists: tuple[Tensor, Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
-        _, entries, sizes = ops.list_entries(*lists, rows, self.catalog)
-        return entries, nn.functional.pad(sizes.cumsum(0), (1, 0))
-
-    def bags(
-        self, people: Tensor, hidden: Tensor | None = None, seed: Tensor | None = None
-    ) -> Tensor:
-        entries, offsets = self._gather(self.histories, people)
-        used, items = self.histories[0][entries].unique(return_inverse=True)
-        hiding = {}
-        if hidden is not None and self.sources is not None:
-            hiding = {"sources": self.sources[entries], "hidden": hidden}
-        table = nn.functional.embedding(used, self.network.history, sparse=True)
-        rows = torch.arange(len(people), device=self.device)
-        return self.network.bags(items, offsets, rows, table, seed=seed, **hiding)
+    def __init__(self, network: DAGA, examples: Examples, size: int) -> None:
+        super().__init__(network, examples)
+        items = len(network.history)
+        self.own = own_items(examples, items, self.device)
+        self.draw = Sampler(
+            np.bincount(examples.histories.items, minlength=items), size, self.device
+        )
 
     def cross_entropy(self, x: Tensor, table: Any, lists: Tensor) -> Tensor:
-        """A softmax over the batch's targets and a uniform sample. A sampled logit loses the log of
-        its chance of being drawn (the logQ correction), which keeps every row's sum unbiased. The
-        targets are certain to be there, and need none."""
-        entries, offsets = self._gather(self.targets, lists)
-        draws = self.settings.sampled_items
-        drawn = torch.randint(self.catalog, (draws,), device=self.device)
-        used, items = torch.cat([self.targets[0][entries], drawn]).unique(return_inverse=True)
-        targets, log_chance = items[: len(entries)], math.log(-math.expm1(-draws / self.catalog))
-        correction = x.new_full(used.shape, log_chance, dtype=torch.float32).index_fill_(
-            0, targets, 0
-        )
-        weight = nn.functional.embedding(used, table.weight, sparse=True)
-        bias = torch.gather(table.bias, 0, used, sparse_grad=True) - correction
-        return ops.catalog_cross_entropy(x, weight, bias, targets, offsets)
+        return sampled_cross_entropy(x, table.weight, table.bias, self.own, lists, self.draw())

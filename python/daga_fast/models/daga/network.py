@@ -82,12 +82,10 @@ class DAGA(nn.Module):
         items: Tensor,
         offsets: Tensor,
         rows: Tensor,
-        table: Tensor | None = None,
         **options: Any,
     ) -> Tensor:
         rate = self.settings.input_dropout if self.training else 0.0
-        table = self.history if table is None else table
-        return ops.history_bag(table, items, offsets, rows, dropout=rate, **options)
+        return ops.history_bag(self.history, items, offsets, rows, dropout=rate, **options)
 
     def _encoder1(self, bags: Tensor, seed: Tensor | None) -> Tensor:
         """Eq. 12. `seed` is for its dropout."""

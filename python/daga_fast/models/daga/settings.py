@@ -39,7 +39,7 @@ class DagaSettings:
     patience: Count = 3
     max_steps: Count = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    sampled_items: Count = 0
+    sampled_items: Count | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         if self.width % self.factors:
@@ -60,4 +60,5 @@ PAPER = DagaSettings(
     finetune_epochs=100,
     epochs=100,
     patience=5,
+    sampled_items=0,
 )

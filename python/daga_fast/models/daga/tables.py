@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ...data import Groups, Index
 from .batches import MAX_MEMBERS
 from .network import DAGA
+from .sampling import sample_size
 from .settings import DagaSettings
 
 
@@ -15,7 +16,8 @@ def training_bytes(items: int, settings: DagaSettings) -> int:
     tables = 2 if settings.shared_items else 3
     weights = (items * tables + 8 * settings.width) * settings.width
     # Weights and the best epoch's copy; with dense updates also gradients and Adam's two moments.
-    return 4 * weights * (2 if settings.sampled_items else 5)
+    # A GPU keeps those longer than a CPU does.
+    return 4 * weights * (2 if sample_size(settings, items, on_gpu=True) else 5)
 
 
 def member_bags(network: DAGA, index: Index, groups: Groups) -> tuple[Tensor, Tensor]:

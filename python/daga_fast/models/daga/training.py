@@ -11,6 +11,7 @@ from .batches import Examples
 from .initial import start_from_popularity
 from .losses import Losses, SampledLosses
 from .network import DAGA
+from .sampling import sample_size
 
 
 class Algorithm1(NamedTuple):
@@ -19,20 +20,26 @@ class Algorithm1(NamedTuple):
     primary: Descent
 
 
+def _sample_size(network: DAGA) -> int:
+    return sample_size(network.settings, len(network.history), network.history.is_cuda)
+
+
 def optimizers(network: DAGA, epsilon: float = 1e-8) -> list[torch.optim.Optimizer]:
     rate = network.settings.learning_rate
-    if not network.settings.sampled_items:
+    if not _sample_size(network):
         return [adam(network.parameters(), rate, epsilon)]
     tables = [network.history, *network.item_tables.parameters()]
     rest = [p for p in network.parameters() if all(p is not table for table in tables)]
-    return [adam(rest, rate, epsilon), RowRMSprop(tables, rate)]
+    by_row = RowRMSprop(tables, rate)
+    return [adam(rest, rate, epsilon, by_row), by_row]
 
 
 def algorithm_1(network: DAGA, job: Job) -> Algorithm1:
     s, device = network.settings, network.history.device
     examples = Examples(job.index, s, job.new_items_only)
-    losses = (SampledLosses if s.sampled_items else Losses)(network, examples)
-    static = device.type == "cuda" and not s.sampled_items
+    size = _sample_size(network)
+    losses = SampledLosses(network, examples, size) if size else Losses(network, examples)
+    static = device.type == "cuda" and not size
     phase = partial(Descent, optimizers=partial(optimizers, network), static=static)
     users = partial(examples.user_batches, device=device)
     groups = partial(examples.batches, device=device, padded=static)

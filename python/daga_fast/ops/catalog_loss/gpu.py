@@ -1,5 +1,6 @@
 """`catalog_cross_entropy` on a GPU: kernels/catalog_loss.py and catalog_gradient.py."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -70,18 +71,17 @@ def backward(
         grad=contiguous(grads["losses"], torch.float32),
     )
     with backend.selected():
-        one = next(blocks)
-        is_whole = len(one.block.x) == len(x) and len(one.block.table) == len(table)
+        first = next(blocks)
+        is_whole = len(first.block.x) == len(x) and len(first.block.table) == len(table)
         if is_whole and x.dtype != torch.float32:
             return Gradients(
-                {"x": one.by_x()}, SoftmaxGradient(one.dlogits, x, len(table), backend)
+                {"x": first.by_x()}, SoftmaxGradient(first.dlogits, x, len(table), backend)
             )
         dx = torch.zeros_like(x, dtype=torch.float32)
         dtable, dbias = _table_gradients(x, len(table))
-        while one is not None:
+        for one in chain([first], blocks):
             dx[one.block.rows].add_(one.by_x())
             one.store_by_table(dtable=dtable, dbias=dbias)
-            one = next(blocks, None)
     return Gradients({"x": dx.to(x.dtype), "weight": dtable, "bias": dbias})
 
 

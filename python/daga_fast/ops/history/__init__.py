@@ -9,9 +9,9 @@ from ..ragged import check_lists
 from ..random import seed_for
 from . import cpu, gpu
 from .plain import reference
-from .signature import BagGradient, Inputs, Outputs
+from .signature import BagGradient, Inputs, Outputs, SparseBagGradient
 
-__all__ = ["BagGradient", "history_bag", "reference"]
+__all__ = ["BagGradient", "SparseBagGradient", "history_bag", "reference"]
 
 _OPERATOR = Operator(
     "history_bag",
@@ -36,6 +36,7 @@ def history_bag(
     hidden: Tensor | None = None,
     dropout: float = 0.0,
     seed: Tensor | None = None,
+    sparse: bool = False,
 ) -> Tensor:
     """The sum of each history's table rows, over the square root of its length.
 
@@ -47,6 +48,8 @@ def history_bag(
             `hidden` value, unless that is negative. They do not count towards its length.
         dropout: the share of entries to drop.
         seed: one int64 for the dropout; by default drawn from torch's generator.
+        sparse: whether the table's gradient is a sparse tensor, as for `nn.Embedding`. Forming one
+            waits for the device.
 
     Returns:
         [rows, width], in the table's dtype.
@@ -64,6 +67,16 @@ def history_bag(
     seed = seed_for(table, seed) if dropout else None
     if falls_back("history_bag", table.device, table.dtype):
         return reference(
-            table, items, offsets, rows, sources=sources, hidden=hidden, dropout=dropout, seed=seed
+            table,
+            items,
+            offsets,
+            rows,
+            sources=sources,
+            hidden=hidden,
+            dropout=dropout,
+            seed=seed,
+            sparse=sparse,
         )
-    return _OPERATOR(Inputs(table, items, offsets, rows, sources, hidden, seed, dropout)).bags
+    return _OPERATOR(
+        Inputs(table, items, offsets, rows, sources, hidden, seed, dropout, sparse)
+    ).bags

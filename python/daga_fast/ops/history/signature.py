@@ -9,6 +9,9 @@ from ...runtime.backend import Backend
 from ...runtime.buffers import contiguous, empty
 from ...runtime.gradients import Gradients
 from ..ragged import ItemLists
+from ..random import kept
+from ..sparse_rows import sparse_sums
+from .plain import shown_entries
 
 
 class Inputs(NamedTuple):
@@ -20,6 +23,7 @@ class Inputs(NamedTuple):
     hidden: Tensor | None
     seed: Tensor | None
     dropout: float
+    sparse: bool
 
 
 class Outputs(NamedTuple):
@@ -65,6 +69,19 @@ class BagGradient(NamedTuple):
         return {"table": dtable}
 
 
+class SparseBagGradient(NamedTuple):
+    bags: BagGradient
+
+    def finish(self) -> dict[str, Tensor]:
+        histories, grad, scales, _, table = self.bags
+        lists = histories.lists
+        row, entry = shown_entries(*lists, histories.sources, histories.hidden, len(table))
+        multiples = scales[row, 0]
+        if histories.seed is not None:
+            multiples *= kept(histories.dropout, histories.seed, row, entry)
+        return {"table": sparse_sums(lists.items[entry], row, multiples, grad, len(table))}
+
+
 def allocate(backend: Backend, inputs: Inputs) -> Outputs:
     table, rows = inputs.table, inputs.rows.shape[0]
     return Outputs(
@@ -77,6 +94,5 @@ def backward(
     backend: Backend, inputs: Inputs, outputs: Outputs, grads: dict[str, Tensor]
 ) -> Gradients:
     grad = contiguous(grads["bags"], torch.float32)
-    return Gradients(
-        {}, BagGradient(Histories.of(inputs), grad, outputs.scales, backend, inputs.table)
-    )
+    factors = BagGradient(Histories.of(inputs), grad, outputs.scales, backend, inputs.table)
+    return Gradients({}, SparseBagGradient(factors) if inputs.sparse else factors)

@@ -58,9 +58,8 @@ class Outputs(NamedTuple):
     total: Tensor  # [rows, factors, in]
 
 
-def _arguments(inputs: Inputs) -> dict[str, Tensor | None]:
-    weights = Weights(inputs.w1, inputs.b1, inputs.w2, inputs.b2).for_kernels()
-    return {"x": inputs.x.contiguous(), "change": contiguous(inputs.change), **weights}
+def _weights(inputs: Inputs) -> dict[str, Tensor]:
+    return Weights(inputs.w1, inputs.b1, inputs.w2, inputs.b2).for_kernels()
 
 
 def _allocate(backend: GpuBackend, inputs: Inputs) -> Outputs:
@@ -72,7 +71,14 @@ def _forward(backend: GpuBackend, inputs: Inputs, outputs: Outputs) -> None:
     from ...kernels import mlp
 
     with backend.selected():
-        mlp.forward(**_arguments(inputs), y=outputs.y, total=outputs.total, adds_y=inputs.adds_y)
+        mlp.forward(
+            x=inputs.x.contiguous(),
+            change=contiguous(inputs.change),
+            **_weights(inputs),
+            y=outputs.y,
+            total=outputs.total,
+            adds_y=inputs.adds_y,
+        )
 
 
 def _backward(
@@ -84,7 +90,12 @@ def _backward(
     dy = dtotal if inputs.adds_y else contiguous(grads.get("y"))
     with backend.selected():
         dx, sums = mlp.backward(
-            **_arguments(inputs), y=y, dy=y.new_zeros(y.shape) if dy is None else dy, dtotal=dtotal
+            x=inputs.x.contiguous(),
+            change=contiguous(inputs.change),
+            **_weights(inputs),
+            y=y,
+            dy=y.new_zeros(y.shape) if dy is None else dy,
+            dtotal=dtotal,
         )
     return Gradients({"x": dx, "change": dx}, PartialSums(sums))
 
