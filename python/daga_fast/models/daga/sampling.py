@@ -9,8 +9,8 @@ from .batches import MAX_MEMBERS, Examples
 from .settings import DagaSettings
 
 SAMPLE = 4096
-# Up to these many items the exact softmax is about as quick, so `auto` keeps it.
-EXACT_ON_CPU, EXACT_ON_GPU = 10_000, 250_000
+# Up to this many items `auto` keeps the exact softmax, which is a little more accurate.
+EXACT_ON_CPU, EXACT_ON_GPU = 50_000, 250_000
 _MOST_OWN_ITEMS = 1 << 25  # of all groups together, at 12 bytes each
 _ABSENT = 1e-30  # keeps an entry that is no target in a sparse matrix, and changes no share
 
