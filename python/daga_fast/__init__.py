@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import DivergedError, InputError, UnknownIdWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from . import ops
