@@ -26,6 +26,7 @@ from daga_fast.serving.members import MemberScores
 MOVIES = Path(os.environ.get("DAGA_FAST_DATA", ".")) / "ml-latest-small"
 PENALTIES = (12, 25, 50, 100, 150, 300, 600)
 _USERS = 2000  # judged alone, at most
+_SOLVABLE = 2500  # users of a log with many items too, so that exact EASE takes seconds
 
 
 @dataclass
@@ -111,6 +112,9 @@ def movies() -> tuple[pd.DataFrame, pd.DataFrame]:
 def histories(name: str) -> pd.DataFrame:
     """The distinct pairs of a public set's user histories, for items with five users or more."""
     pairs = load(name).user_items[["owner", "item"]].drop_duplicates()
+    if pairs.nunique().min() > _SOLVABLE:
+        users = np.random.default_rng(0).choice(pairs["owner"].unique(), _SOLVABLE, replace=False)
+        pairs = pairs[pairs["owner"].isin(users)]
     pairs = pairs[pairs.groupby("item")["owner"].transform("size") >= 5]
     return pd.DataFrame(
         {"user": pairs["owner"].factorize()[0], "item": pairs["item"].factorize()[0]}
