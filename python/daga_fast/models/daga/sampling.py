@@ -10,7 +10,7 @@ from .settings import DagaSettings
 
 SAMPLE = 4096
 # Up to this many items `auto` keeps the exact softmax, which is a little more accurate.
-EXACT_ON_CPU, EXACT_ON_GPU = 50_000, 250_000
+EXACT_ON_CPU, EXACT_ON_GPU = 10_000, 250_000
 _MOST_OWN_ITEMS = 1 << 25  # of all groups together, at 12 bytes each
 _ABSENT = 1e-30  # keeps an entry that is no target in a sparse matrix, and changes no share
 
