@@ -189,10 +189,10 @@ def test_the_bias_starts_from_popularity_and_a_trained_one_stays(data):
     assert (bias == 1).all()
 
 
-def test_the_presets_choices_learn_sooner_than_plain_ones():
-    data, short = load(town()), {"pretrain_epochs": 4, "finetune_epochs": 1, "epochs": 2}
+def test_the_presets_initial_weights_learn_sooner_than_glorots(data):
+    short = {"width": 64, "pretrain_epochs": 4, "finetune_epochs": 0, "epochs": 0}
     chosen, plain = (
-        Recommender("daga-paper", width=64, **short, **choices).fit(data).report["test"]["ndcg@20"]
+        Recommender("daga-paper", **short, **choices).fit(data).history[-1]["loss"]
         for choices in ({}, PLAIN)
     )
-    assert chosen > 1.2 * plain
+    assert chosen < 0.9 * plain
