@@ -10,8 +10,12 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from . import ops
     from .comparison import compare
+    from .data import Dataset, Groups, Index
     from .data.prepare import prepare
+    from .data.rows import Rows
     from .models.daga.network import DAGA
+    from .models.interfaces import Ranker, Rater
+    from .models.phases import Descent, Fit, Job
     from .models.ratings.network import CAMCGRS
     from .nn import FactorAttention
     from .recommender import Recommender
@@ -19,10 +23,19 @@ if TYPE_CHECKING:
 __all__ = [
     "CAMCGRS",
     "DAGA",
+    "Dataset",
+    "Descent",
     "DivergedError",
     "FactorAttention",
+    "Fit",
+    "Groups",
+    "Index",
     "InputError",
+    "Job",
+    "Ranker",
+    "Rater",
     "Recommender",
+    "Rows",
     "UnknownIdWarning",
     "compare",
     "ops",
@@ -33,8 +46,17 @@ __all__ = [
 _HOMES = {
     "CAMCGRS": "models.ratings.network",
     "DAGA": "models.daga.network",
+    "Dataset": "data",
+    "Descent": "models.phases",
     "FactorAttention": "nn",
+    "Fit": "models.phases",
+    "Groups": "data",
+    "Index": "data",
+    "Job": "models.phases",
+    "Ranker": "models.interfaces",
+    "Rater": "models.interfaces",
     "Recommender": "recommender",
+    "Rows": "data.rows",
     "compare": "comparison",
     "prepare": "data.prepare",
 }

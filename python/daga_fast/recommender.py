@@ -14,9 +14,14 @@ from .data.ids import id_list
 from .data.io.table import TableSource
 from .default_dtype import float32_by_default
 from .errors import InputError
+from .evaluation.cases import Cases
+from .evaluation.exports import Exports
 from .evaluation.ranking import KS
-from .evaluation.report import report, report_on
-from .models import Model, Rater, settings_for
+from .evaluation.report import Judged, judged_on
+from .models import MODELS, Model, Rater, settings_for
+from .models.id_tables import IdKind
+from .models.own import Choice, name_of
+from .models.vectors import vectors
 from .runtime import find_device
 from .serving import answers, batch, predictions, rosters
 from .serving.filters import Filters
@@ -29,6 +34,7 @@ from .storage.trained import Trained
 from .training import distributed
 from .training.resuming import RunFolder
 from .training.run import Run
+from .training.warm import WarmStart
 
 Conditions = Sequence[str] | Mapping[str, object] | str
 
@@ -37,8 +43,8 @@ class Recommender:
     """Trains a model on a log, and answers in the log's own ids.
 
     Args:
-        model: a name from `daga_fast.models.MODELS`. By default the one that suits the data, or a
-            baseline if that clearly wins validation.
+        model: a name from `daga_fast.models.MODELS`, or a class of your own (docs/research.md).
+            By default the one that suits the data, or a baseline if that clearly wins validation.
         new_items_only: train, evaluate and recommend for items that no member has had.
         progress: show progress bars on stderr.
         settings: the model's settings; docs/models.md lists them.
@@ -46,7 +52,7 @@ class Recommender:
 
     def __init__(
         self,
-        model: str | None = None,
+        model: Choice | None = None,
         *,
         device: str | torch.device = "cpu",
         seed: int = 0,
@@ -54,8 +60,8 @@ class Recommender:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        if checked("model", model, str | None) is not None:
-            settings_for(str(model), settings)
+        if model is not None:
+            settings_for(model, settings)
         self._run = Run(
             model=model,
             settings=settings,
@@ -69,7 +75,8 @@ class Recommender:
     @property
     def name(self) -> str | None:
         """Of the model that is served, or before training of the one that was asked for."""
-        return self._trained.name if self._fitted else self._run.model
+        asked = self._run.model
+        return self._trained.name if self._fitted else None if asked is None else name_of(asked)
 
     @property
     def device(self) -> torch.device:
@@ -81,7 +88,7 @@ class Recommender:
 
     @property
     def new_items_only(self) -> bool:
-        return self._run.new_items_only
+        return self._trained.new_items_only if self._fitted else self._run.new_items_only
 
     @property
     def options(self) -> DataOptions:
@@ -111,6 +118,7 @@ class Recommender:
         out: str | Path | None = None,
         resume: bool = False,
         overwrite: bool = False,
+        start_from: str | Path | None = None,
         **options: Any,
     ) -> Self:
         """Trains, and leaves the metrics in `report`.
@@ -119,6 +127,7 @@ class Recommender:
             data: a known name, a folder, or tables by name.
             out: a model folder, which gets checkpoints and then the model.
             resume: go on from the checkpoint in `out`, if it has one. A finished run is loaded.
+            start_from: a model folder whose weights and settings to start with. It may be `out`.
             options: fields of `DataOptions`.
         """
         self._run = replace(self._run, device=distributed.join(self.device))
@@ -128,20 +137,48 @@ class Recommender:
         reading = DataOptions.of({"split_seed": self.seed, **options})
         if options and isinstance(data, Dataset):
             raise InputError(f"{', '.join(options)} cannot apply to data that is already loaded")
+        run, warm = self._run, None
+        if start_from is not None:
+            own_class = run.model if isinstance(run.model, type) else None
+            warm = WarmStart(storage.load(Path(start_from), run.device, own_class), run.model)
+            run = replace(run, new_items_only=run.new_items_only or warm.earlier.new_items_only)
         folder = None if out is None else RunFolder(Path(out), resume=resume, overwrite=overwrite)
-        dataset = data if isinstance(data, Dataset) else load(data, reading)
-        return self._serve(self._run.train(dataset, reading, folder))
+        read = warm.load if warm else load
+        dataset = data if isinstance(data, Dataset) else read(data, reading)
+        return self._serve(run.train(dataset, reading, folder, warm))
 
-    def evaluate(self, data: Source | None = None, ks: Sequence[int] = KS) -> dict[str, Any]:
-        """Metrics on the model's own held-out events, or on those of `data` (docs/splits.md)."""
-        depths = tuple(checked("each k", ks, Annotated[list[Size], msgspec.Meta(min_length=1)]))
-        if data is None:
-            metrics = report(self.model, self.data, self.new_items_only, depths)
-        else:
-            metrics = report_on(
-                data, self.model, self.data, self.options, self.new_items_only, depths
-            )
-        return {"model": self.name, **metrics}
+    def evaluate(
+        self,
+        data: Source | None = None,
+        ks: Sequence[int] = KS,
+        *,
+        per_group: str | Path | None = None,
+        run: str | Path | None = None,
+        qrels: str | Path | None = None,
+    ) -> dict[str, Any]:
+        """Metrics on the model's own held-out events, or on those of `data` (docs/splits.md).
+
+        Args:
+            per_group: a CSV, TSV or Parquet file for the table of the method of that name.
+            run, qrels: files for the test's rankings and answers, in TREC's formats.
+        """
+        depths, exports = _depths(ks), Exports(per_group=per_group, run=run, qrels=qrels)
+        exports.check(self.model)
+        judged, name = self._judged(data), self._trained.name
+        if exports.paths:
+            exports.write(Cases(judged.model, judged.data, self.new_items_only, depths), name)
+        return {"model": name, **judged.report(self.new_items_only, depths)}
+
+    def per_group(self, data: Source | None = None, ks: Sequence[int] = KS) -> pd.DataFrame:
+        """The test of `evaluate`, with a row for each of its cases (docs/research.md)."""
+        judged = self._judged(data)
+        return Cases(judged.model, judged.data, self.new_items_only, _depths(ks)).metrics()
+
+    def vectors(self, kind: IdKind, ids: Iterable[object] | None = None) -> pd.DataFrame:
+        """The vectors of "users", "groups" or "items", indexed by id: of `ids`, or of them all."""
+        kind, names = checked("kind", kind, IdKind), None if ids is None else id_list(ids)
+        with self.live.reading(Query()) as (model, index):
+            return vectors(model, index, kind, names, model_name=self._trained.name)
 
     def recommend(
         self,
@@ -282,13 +319,16 @@ class Recommender:
         storage.save(current, Path(path), overwrite=checked("overwrite", overwrite, bool))
 
     @classmethod
-    def load(cls, path: str | Path, device: str | torch.device = "cpu") -> Self:
-        return cls.of(storage.load(Path(path), find_device(device)))
+    def load(
+        cls, path: str | Path, device: str | torch.device = "cpu", *, model: Choice | None = None
+    ) -> Self:
+        """A folder holds no code, so one of your own models needs its class as `model`."""
+        return cls.of(storage.load(Path(path), find_device(device), model))
 
     @classmethod
     def of(cls, trained: Trained) -> Self:
         self = cls(
-            trained.name,
+            trained.name if trained.name in MODELS else type(trained.model),
             device=trained.model.device,
             seed=trained.seed,
             new_items_only=trained.new_items_only,
@@ -313,8 +353,17 @@ class Recommender:
     def live(self) -> Live:
         return self._require_fitted()[1]
 
+    def _judged(self, data: Source | None) -> Judged:
+        if data is None:
+            return Judged(self.model, self.data)
+        return judged_on(data, self.model, self.data, self.options)
+
     def _only_new(self, asked: bool | None) -> bool:
         return self.new_items_only if asked is None else checked("new_items_only", asked, bool)
+
+
+def _depths(ks: Sequence[int]) -> tuple[int, ...]:
+    return tuple(checked("each k", ks, Annotated[list[Size], msgspec.Meta(min_length=1)]))
 
 
 def _count(k: int) -> int:

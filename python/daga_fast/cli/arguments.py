@@ -1,6 +1,7 @@
 """The commands and their options. Imports nothing heavy."""
 
 import argparse
+import re
 from typing import NoReturn
 
 from .. import __version__
@@ -14,6 +15,11 @@ class _Parser(argparse.ArgumentParser):
 
 def numbers(text: str) -> list[int]:
     return [int(number) for number in names(text)]
+
+
+def models(text: str) -> list[str]:
+    """A comma between brackets belongs to a list of values."""
+    return [entry.strip() for entry in re.split(r",(?![^\[]*\])", text) if entry.strip()]
 
 
 def _training(command: argparse.ArgumentParser) -> None:
@@ -90,6 +96,9 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("--out", required=True, metavar="DIR", help="a new model folder")
     train.add_argument("--model", help="daga-plus or ca-mcgrs by default; `info` lists all")
     train.add_argument("--seed", type=int, help="for the weights and any random split (0)")
+    train.add_argument(
+        "--from", dest="start_from", metavar="MODEL_DIR", help="start from this model's weights"
+    )
     train.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
     train.add_argument("--overwrite", action="store_true", help="replace the model in DIR")
 
@@ -99,6 +108,10 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "-k", type=numbers, default=[10, 20, 50], metavar="K,K", help="(10,20,50)"
     )
+
+    evaluate.add_argument("--per-group", metavar="FILE", help="each test case's metrics, as .csv")
+    evaluate.add_argument("--run", metavar="FILE", help="the test's rankings, as a TREC run")
+    evaluate.add_argument("--qrels", metavar="FILE", help="the test's answers, as TREC qrels")
 
     _recommending(add("recommend", "the best items for a group, or for many", model=True))
 
@@ -114,7 +127,7 @@ def parser() -> argparse.ArgumentParser:
 
     compare = add("compare", "several models and seeds, as one table and plot")
     _training(compare)
-    compare.add_argument("--models", type=names, metavar="A,B", help="as votes,daga,daga:layers=1")
+    compare.add_argument("--models", type=models, metavar="A,B", help="as votes,daga:layers=[1,2]")
     compare.add_argument("--seeds", type=numbers, default=[0, 1, 2], metavar="N,N", help="(0,1,2)")
     compare.add_argument("--plot", metavar="FILE.png", help="by default a new compare*.png")
 

@@ -18,14 +18,18 @@ from .options import DataOptions
 from .published import EXPORTS, READERS
 from .records import LAYOUT, Records, check_options, read_records
 from .splits.holdout import split
-from .splits.separation import separated
+from .splits.separation import Redraw, separated
 
 Source = str | Path | Mapping[str, TableSource]
 MAX_ATTENDANCE = 200_000_000  # group visits, each counted once for each member
 
 
 def load(
-    source: Source, options: DataOptions | None = None, known: Dataset | None = None
+    source: Source,
+    options: DataOptions | None = None,
+    known: Dataset | None = None,
+    *,
+    redraw: Redraw | None = None,
 ) -> Dataset:
     """Reads and splits a data set. With `known`, ids keep the numbers that they have there."""
     options = options or DataOptions()
@@ -42,7 +46,7 @@ def load(
         data = _own_layout(source, options, known)
     if not options.individual_histories:
         data = replace(data, user_items=events()).with_protocol(joined_histories=True)
-    return split(data, options) if reader else separated(data, options)
+    return split(data, options) if reader else separated(data, options, redraw)
 
 
 def read_tables(

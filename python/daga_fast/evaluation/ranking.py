@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import ops
-from ..data import Dataset, Index
+from ..data import Dataset, Index, Lists
 from ..data.additions import columns_of
 from ..data.cases import cases_of
 from ..data.protocol import TEST
@@ -17,7 +17,7 @@ from ..models import Model, NoSettings
 from ..models.baselines import Popular, Recent, Votes
 from ..training import distributed
 from .metrics import Ranks, intervals, means, per_case
-from .ranks import from_all_scores, from_top_items
+from .ranks import best_items, from_all_scores, from_top_items
 
 KS = (10, 20, 50)
 SELECTION = "ndcg@20"  # what early stopping and model choice go by
@@ -116,6 +116,13 @@ class HeldOut:
         every = np.sum(distributed.gather(found), 0)
         return [Ranks(self.targets.owners(), above, tied, len(self)) for above, tied in every]
 
+    def rankings(self, model: Model, depth: int) -> Iterator[tuple[np.ndarray, Lists]]:
+        """Some cases at a time, with the first `depth` of the items that each is judged among."""
+        for index, cases, _ in self._batches():
+            among = self.negatives and self.targets.take(cases).merged(self.negatives.take(cases))
+            groups, only_new = self.groups.take(cases), self.new_items_only
+            yield cases, best_items(model, index, groups, among, depth=depth, only_new=only_new)
+
     def values(self, model: Model) -> np.ndarray:
         """Each case's SELECTION metric."""
         return self.values_of([model])[0]
@@ -164,7 +171,9 @@ class HeldOut:
     def _beside_baselines(
         self, model: Model, ks: tuple[int, ...]
     ) -> tuple[Ranks, dict[str, dict[str, float]]]:
-        kinds = {"popular": Popular, "votes": Votes, **({"recent": Recent} if self._replay else {})}
+        kinds: dict[str, type[Model]] = {"popular": Popular, "votes": Votes}
+        if self._replay:
+            kinds["recent"] = Recent
         baselines = [kind(self._data, NoSettings()) for kind in kinds.values()]
         ours, *theirs = self.ranks_of([model, *baselines], max(ks))
         metrics = (means(per_case(ranks, ks)) for ranks in theirs)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from ..data import Groups, Index, Lists
 from ..errors import InputError
@@ -76,3 +77,25 @@ def from_all_scores(
         found.above[block] = np.bincount(row[theirs > own[row]], minlength=len(dense))
         found.tied[block] = np.bincount(row[theirs == own[row]], minlength=len(dense)) + 1
     return found
+
+
+@torch.no_grad()
+def best_items(
+    model: Model, index: Index, groups: Groups, among: Lists | None, *, depth: int, only_new: bool
+) -> Lists:
+    """Each group's first items, of its own list or else of the catalogue, with their scores."""
+    scores, seen = model.scores(index, groups), index.seen(groups) if only_new else None
+    if among is None:
+        k = min(depth, index.items)
+        best, items = (t.cpu().numpy().ravel() for t in scores.top(k, excluded=seen))
+        return Lists(items, np.arange(len(groups) + 1) * k, best).keep(items >= 0)
+    parts = []
+    for block in row_blocks(len(groups), index.items):
+        some = among.take(np.arange(block.start, block.stop))
+        parts.append(scores.dense(block).cpu().numpy()[some.owners(), some.items])
+    values = np.concatenate(parts)
+    if seen is not None:
+        values[seen.find(among.owners(), among.items) >= 0] = -np.inf
+    order = np.lexsort((-values, among.owners()))
+    ranked = Lists(among.items[order], among.offsets, values[order])
+    return ranked.keep((ranked.places() < depth) & (values[order] > -np.inf))

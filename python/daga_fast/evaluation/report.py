@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from ..data import DataOptions, Dataset, Index, Source, load
 from ..data.dataset import EVENT_TABLES
 from ..data.protocol import ADDED, SPLITS, TEST, TRAIN, VALIDATION
 from ..models import Model, Rater
-from . import ratings
+from . import ratings, synthetic
 from .newer import as_test, with_newer_visits
 from .ranking import KS, RELIABLE_GROUPS, HeldOut
 
@@ -28,15 +28,23 @@ def validation(
     return HeldOut(data, VALIDATION, index, new_items_only, VALIDATION_GROUPS).values
 
 
-def report_on(
-    source: Source,
-    model: Model,
-    trained: Dataset,
-    options: DataOptions,
-    new_items_only: bool,
-    ks: tuple[int, ...],
-) -> dict[str, Any]:
-    """The report on other data. Visits that are newer than the model are all judged, by replay.
+class Judged(NamedTuple):
+    """A model, and the data whose held-out events it is judged on."""
+
+    model: Model
+    data: Dataset
+    is_newer: bool = False  # the test is every visit that came after training
+
+    def report(self, new_items_only: bool, ks: tuple[int, ...]) -> dict[str, Any]:
+        result = report(self.model, self.data, new_items_only, ks)
+        if self.is_newer:
+            result["notes"] = [note for note in result["notes"] if "for validation" not in note]
+            result["notes"].append("the test is every group visit that is newer than the model")
+        return result
+
+
+def judged_on(source: Source, model: Model, trained: Dataset, options: DataOptions) -> Judged:
+    """For other data. Visits that are newer than the model are all judged, by replay.
     Any other data is read and split as the training data was."""
     data = with_newer_visits(source, trained, options)
     is_newer = data is not None
@@ -45,14 +53,10 @@ def report_on(
         clock = {name: getattr(trained.protocol, name) for name in ("seconds_per_unit", "calendar")}
         replayed = trained.protocol.replayed and data.protocol.holdout == "time"
         data = data.with_protocol(replayed=replayed, **clock)
-    if len(data.items) != len(trained.items):
+    if any(len(getattr(data, n)) != len(getattr(trained, n)) for n in ("users", "groups", "items")):
         model = copy.deepcopy(model)
         model.adapt(Index(data))
-    result = report(model, data, new_items_only, ks)
-    if is_newer:
-        result["notes"] = [note for note in result["notes"] if "for validation" not in note]
-        result["notes"].append("the test is every group visit that is newer than the model")
-    return result
+    return Judged(model, data, is_newer)
 
 
 def report(
@@ -80,6 +84,9 @@ def report(
         if not details:
             result["notes"].append(f"nothing is held out for {name}, so it has no metrics")
     test = result["details"]["test"]
+    individuals = data.protocol.users_as_groups and not data.protocol.replayed
+    if test and individuals and (made_up := synthetic.report(model.refitted(index), data, index)):
+        test["synthetic_groups"] = made_up
     if test and data.has_doubtful_rows:
         trusting, _ = judged(TEST, Index(data.with_doubtful_rows().known_before(TEST)))
         test["with_possible_copies"] = trusting

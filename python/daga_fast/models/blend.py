@@ -1,5 +1,6 @@
 """daga-plus: the counts, with as much of DAGA as validation asks for."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,8 +15,9 @@ from .counts.ranker import Counts
 from .counts.settings import CountsSettings
 from .daga.model import DagaModel
 from .daga.settings import DagaSettings
+from .daga.warm import warm_schedule
 from .interfaces import Explanation, Ranker
-from .phases import MIN_STEPS, Descent, Fit, Job, Phase
+from .phases import MIN_STEPS, Descent, Fit, Job, Phase, continued
 from .scores import LinearScores
 
 _WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8)  # tried for DAGA's logits, beside 0
@@ -78,6 +80,24 @@ class Blend(Ranker):
             yield Fit("blend", lambda: self._choose_weight(job, _WEIGHTS, errors))
         if not (self.weight or scheduled):
             self.daga = None
+
+    def warm_phases(self, job: Job, effort: float) -> Iterator[Phase]:
+        """After a warm start. The earlier run's verdict on DAGA stands, and so does its weight,
+        unless the caller schedules DAGA."""
+        counting = self.counts.phases(job)
+        yield from (continued(phase, job, effort) for phase in counting)
+        if self.daga is not None:
+            yield from warm_schedule(self.daga, job, effort)
+            if job.is_scheduled:
+                errors = 0.0 if job.sure_validation else _CLEAR_GAIN
+                yield Fit("blend", lambda: self._choose_weight(job, _WEIGHTS, errors))
+        elif job.is_scheduled:
+            yield from itertools.islice(self.phases(job), len(counting), None)
+
+    def with_network(self, weight: float) -> DagaModel:
+        """DAGA, which is made if need be, and blended in at this weight."""
+        self.weight.fill_(weight)
+        return self._network()
 
     @float32_by_default()
     def _network(self) -> DagaModel:

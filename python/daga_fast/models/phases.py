@@ -1,7 +1,8 @@
 """The steps of training, as a model describes them to the trainer."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from .interfaces import Model
 
 MIN_STEPS = 8  # in an epoch, so that small data gets enough of them
+SMALL_EFFORT = 0.25  # up to which a warm start leaves out the phases that matter least
+_WARM_RATE = 0.25  # the least share of its learning rate that a warm start keeps
+_LENGTHS = ("pretrain_epochs", "finetune_epochs", "epochs")
 
 
 @dataclass
@@ -27,6 +31,11 @@ class Job:
     new_items_only: bool = False
     given_settings: frozenset[str] = frozenset()  # the names of those that the caller chose
     sure_validation: bool = True  # false where rows that may be copies had to be left out
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether the caller chose a number of epochs."""
+        return not self.given_settings.isdisjoint(_LENGTHS)
 
     def validate(self, model: "Model") -> float | None:
         """The mean of `judge`, or None with nothing to validate on."""
@@ -62,6 +71,28 @@ class Descent:
 
 
 Phase = Fit | Descent
+
+
+def continued(phase: Descent, job: Job, effort: float) -> Descent:
+    """The phase for weights that are trained already: with no `start`, and with the share `effort`
+    of its epochs at a lower rate, unless the caller chose those."""
+    length, rate = {
+        "evidence": ("evidence_steps", "evidence_rate"),
+        "pre-training": ("pretrain_epochs", "learning_rate"),
+        "fine-tuning": ("finetune_epochs", "learning_rate"),
+    }.get(phase.name, ("epochs", "learning_rate"))
+    share = 1.0 if rate in job.given_settings else max(effort, _WARM_RATE)
+
+    def optimizers() -> list[torch.optim.Optimizer]:
+        made = phase.optimizers()
+        for optimizer in made:
+            optimizer.defaults["lr"] = float(optimizer.defaults["lr"]) * share
+            for group in optimizer.param_groups:
+                group["lr"] = group["lr"] * share
+        return made
+
+    epochs = phase.epochs if length in job.given_settings else math.ceil(phase.epochs * effort)
+    return replace(phase, epochs=epochs, optimizers=optimizers, start=None)
 
 
 def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.ndarray:

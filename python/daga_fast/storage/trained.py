@@ -16,7 +16,8 @@ from ..data import DataOptions, Dataset, Index
 from ..data.ids import sample
 from ..data.tombstones import Removed
 from ..errors import InputError
-from ..models import Model, build
+from ..models import MODELS, Model, build
+from ..models.own import Choice, saved_choice
 from . import datasets, events, folder, inheritance, replay
 from .events import EventStore, Position
 from .folder import Manifest
@@ -81,9 +82,10 @@ def save(trained: Trained, path: Path, *, overwrite: bool) -> None:
         _draw_curve(trained.history, before.get("history", []), path / folder.CURVE)
 
 
-def load(path: Path, device: torch.device) -> Trained:
-    """The folder's model, with the stored events that came after it."""
-    trained = folder.steadily(path, folder.MODEL, lambda: _load(path))
+def load(path: Path, device: torch.device, model: Choice | None = None) -> Trained:
+    """The folder's model, with the stored events that came after it. A user's own model
+    needs its class as `model`."""
+    trained = folder.steadily(path, folder.MODEL, lambda: _load(path, model))
     trained.model.to(device).eval().requires_grad_(False)
     return trained
 
@@ -117,12 +119,13 @@ def _content(trained: Trained, position: Position) -> Manifest:
     }
 
 
-def _load(path: Path) -> Trained:
+def _load(path: Path, given: Choice | None) -> Trained:
     content, parts = folder.read(path, folder.MODEL)
+    choice = saved_choice(content.get("model"), given, MODELS)
     try:
         data = inheritance.saved_data(content, parts)
         with torch.random.fork_rng([]):
-            model = build(content["model"], data, current_settings(content))
+            model = build(choice, data, current_settings(content))
             model.load_state_dict(current_weights(content, parts["weights"]))
         home, position = path.resolve(), inheritance.taken(content)
         trained = Trained(

@@ -8,6 +8,7 @@ import torch
 
 from ..data import DataOptions, Dataset
 from ..errors import InputError
+from ..models.own import Choice
 from ..storage import datasets, events, folder, inheritance
 from ..storage.trained import Trained, load, save
 from . import distributed
@@ -24,12 +25,14 @@ class RunFolder:
         self._position: events.Position | None = None  # of the last stored event that it trains on
         self._inherited: dict[str, int] = {}  # like the identity, for what `inherit` changed
 
-    def finished(self, identity: dict[str, Any], device: torch.device) -> Trained | None:
+    def finished(
+        self, identity: dict[str, Any], device: torch.device, model: Choice | None = None
+    ) -> Trained | None:
         """The model, if the run that is to be resumed has ended."""
         ended = (self.path / folder.MODEL).exists() and not self._has_checkpoint()
         if not (ended and self.resume) or self.overwrite:
             return None
-        trained = load(self.path, device)
+        trained = load(self.path, device, model if isinstance(model, type) else None)
         if trained.run != identity:
             raise InputError(
                 f"{self.path} already holds a model, from another run; pass --overwrite"

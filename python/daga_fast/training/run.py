@@ -17,38 +17,54 @@ from ..evaluation.metrics import intervals
 from ..evaluation.ranking import SELECTION
 from ..evaluation.report import report, validation
 from ..models import Model, Ranker, build, default_model, preset, settings_for
+from ..models.own import Choice, name_of
 from ..models.phases import Job
+from ..models.warm import warm_phases
 from ..storage import datasets
 from ..storage.trained import Trained
 from . import distributed
 from .memory import check_memory
 from .resuming import RunFolder
 from .trainer import Trainer
+from .warm import WarmStart
+
+_START = "starting weights"  # in the identity of a warm run
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     """What a caller asks of training."""
 
-    model: str | None  # None for the data's default, or a baseline that clearly beats it
+    model: Choice | None  # None for the data's default, or a baseline that clearly beats it
     settings: Mapping[str, Any]
     seed: int
     device: torch.device
     new_items_only: bool
     progress: bool
 
-    def train(self, data: Dataset, options: DataOptions, folder: RunFolder | None) -> Trained:
-        name = self.model or default_model(data, self.settings)
-        identity = self._identity(name, data, options) if folder else {}
-        if folder and (finished := folder.finished(identity, self.device)):
+    def train(
+        self,
+        data: Dataset,
+        options: DataOptions,
+        folder: RunFolder | None,
+        warm: WarmStart | None = None,
+    ) -> Trained:
+        default = default_model(data, self.settings)
+        choice = warm.choice if warm else self.model or default
+        name, settings = name_of(choice), warm.settings(self.settings) if warm else self.settings
+        identity = self._identity(choice, settings, data, options) if folder else {}
+        if warm:
+            identity[_START] = warm.earlier.origin.trained_at
+            data = warm.without_removed(data)
+        if folder and (finished := folder.finished(identity, self.device, choice)):
             return finished
         data = folder.inherit(data, options) if folder else data
-        self._check_trainable(name, data)
-        data = with_clock(data)
+        self._check_trainable(choice, settings, data)
+        data = with_clock(warm.honestly_split(data) if warm else data)
         index = Index(data.known_before(VALIDATION))
         chosen_on = for_choosing(data)
         known = index if chosen_on is data else Index(chosen_on.known_before(VALIDATION))
-        judge = validation(preset(name).kind, chosen_on, known, self.new_items_only)
+        judge = validation(preset(choice).kind, chosen_on, known, self.new_items_only)
         job = Job(
             index,
             judge,
@@ -60,14 +76,22 @@ class Run:
         # The caller's random numbers stay as they were.
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
-            model = build(name, data, self.settings).to(self.device)
-            save = folder and folder.checkpoint_writer(identity)
+            model = build(choice, data, settings).to(self.device)
+            if warm and warm.has_weights:
+                warm.copy_weights(model, data)
+            save = folder.checkpoint_writer(identity) if folder else None
             trainer = Trainer(model, self.seed, self.progress, save)
             with torch.enable_grad():
-                history = trainer.run(model.phases(job), folder and folder.checkpoint(identity))
+                if warm and warm.has_weights:
+                    phases = warm_phases(model, job, warm.effort(data))
+                else:
+                    phases = model.phases(job)
+                checkpoint = folder.checkpoint({_START: None, **identity}) if folder else None
+                history = trainer.run(phases, checkpoint)
         model.requires_grad_(False)
-        notes = self._unused_tables(model, data)
-        if self.model is None and (winner := self._clear_winner(model, data, job)):
+        notes = self._unused_tables(model, data) + ([warm.note()] if warm else [])
+        may_fall_back = self.model is None and choice == default
+        if may_fall_back and (winner := self._clear_winner(model, data, job)):
             notes += [f"{winner} clearly beats {name} on validation {SELECTION}, so it is served"]
             name, model = winner, build(winner, data, {}).to(self.device).eval()
         metrics = {"model": name, **report(model, data, self.new_items_only)}
@@ -88,11 +112,13 @@ class Run:
             folder.finish(trained)
         return trained
 
-    def _identity(self, name: str, data: Dataset, options: DataOptions) -> dict[str, Any]:
+    def _identity(
+        self, choice: Choice, settings: Mapping[str, Any], data: Dataset, options: DataOptions
+    ) -> dict[str, Any]:
         """What must be the same for one run to go on from another."""
         return {
-            "model": name,
-            "settings": dataclasses.asdict(settings_for(name, self.settings)),
+            "model": name_of(choice),
+            "settings": dataclasses.asdict(settings_for(choice, settings)),
             "seed": self.seed,
             "new_items_only": self.new_items_only,
             "data": datasets.fingerprint(data),
@@ -100,14 +126,14 @@ class Run:
             "number of processes": distributed.size(),
         }
 
-    def _check_trainable(self, name: str, data: Dataset) -> None:
-        kind = preset(name).kind
+    def _check_trainable(self, choice: Choice, settings: Mapping[str, Any], data: Dataset) -> None:
+        name, kind = name_of(choice), preset(choice).kind
         if not any((getattr(data, table)["split"] == TRAIN).any() for table in kind.learns_from):
             tables = " or ".join(kind.learns_from)
             raise InputError(
                 f"{name} learns from {tables}, and the data has no training rows there"
             )
-        needed = kind.training_bytes(data, settings_for(name, self.settings))
+        needed = kind.training_bytes(data, settings_for(choice, settings))
         check_memory(needed, self.device, f"{name} on {len(data.items):,} items")
 
     def _unused_tables(self, model: Model, data: Dataset) -> list[str]:

@@ -1,5 +1,6 @@
 """Splits data of our own layout so that no held-out event stands in the rest, in any form."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,11 @@ from .twins import duplicates, first_twins
 from .visits import without_copied_visits
 
 _GROUP_TABLES = ("group_items", "group_ratings")
+# Gives the `split` column of the named table, in place of one that was drawn at random.
+Redraw = Callable[[Dataset, str], pd.Series]
 
 
-def separated(data: Dataset, options: DataOptions) -> Dataset:
+def separated(data: Dataset, options: DataOptions, redraw: Redraw | None = None) -> Dataset:
     """The split data, with copies dropped and possible ones marked `doubtful`."""
     notes, distinct, repeated, twins = list(data.notes), {}, {}, {}
     for name in _GROUP_TABLES:
@@ -38,6 +41,10 @@ def separated(data: Dataset, options: DataOptions) -> Dataset:
     for name in _GROUP_TABLES:
         events = getattr(parted, name)
         given = (distinct[name]["split"] != NO_SPLIT).all()
+        drawn = not given or (name == "group_items" and options.split != "auto")
+        by_time = name == "group_items" and parted.protocol.holdout == "time"
+        if redraw and drawn and not by_time and len(events):
+            events = events.assign(split=redraw(parted, name))
         together = events["split"].groupby(twins[name]).transform("max" if given else "first")
         tables[name] = events.assign(split=together)
         if name in repeated:
