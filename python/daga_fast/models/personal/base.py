@@ -68,7 +68,7 @@ class Individuals(Ranker):
         return Spectrum.of(matrix, everyone.had.with_values(everyone.opinions).matrix(items).copy())
 
     def measure(self, index: Index) -> None:
-        self.rating_range.copy_(torch.tensor(rating_range(index)))
+        self.rating_range.copy_(torch.tensor(rating_range(index), dtype=torch.float32))
         self.returning.fill_(people_return(index))
         self.spectrum.put(self.spectrum_of(Profiles.of_everyone(index, self.scale), index.items))
 

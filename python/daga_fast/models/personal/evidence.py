@@ -72,7 +72,10 @@ class Evidence:
         self._projected = catalogue.spectrum.project(histories)
         self.ease = catalogue.ease.scores(histories, self._projected)
         self._had = profiles.owners, profiles.had.items
-        self.taste, tastes = torch.zeros(1).expand(self.ease.shape), catalogue.spectrum.tastes
+        self.taste, tastes = (
+            self.ease.new_zeros(1).expand(self.ease.shape),
+            catalogue.spectrum.tastes,
+        )
         if tastes.shape[1]:
             opinions = profiles.had.with_values(profiles.opinions)
             self.taste = catalogue.spectrum.project(opinions, tastes) @ tastes.T

@@ -269,7 +269,7 @@ class Personal(Individuals):
     ) -> list[dict[str, float]]:
         """How far each item's logit falls when one family of its evidence is as for an item that
         has nothing to do with the person, and is as popular as most."""
-        plain = torch.zeros(len(NAMES))
+        plain = evidence.new_zeros(len(NAMES))
         for name in FAMILIES["popular"] if catalogue.users.any() else ():
             plain[NAMES.index(name)] = float(np.median(catalogue.facts[name][catalogue.users > 0]))
         families = [family for family in FAMILIES if family != "scale"]

@@ -76,7 +76,8 @@ class PersonalRatings(Rater):
 
     def _in_context(self, index: Index, group: Groups) -> Tensor:
         members = alone(index, group) if len(group.members.items) else group
-        chances, total = self.choices.scores(index, members), torch.zeros(index.items)
+        chances = self.choices.scores(index, members)
+        total = torch.zeros(index.items, dtype=torch.float32)
         lowest, highest = self.choices.scale
         like = self.ratings.rating_scale.standard(np.array([lowest + LIKED * (highest - lowest)]))
         for block in row_blocks(len(members), 16 * index.items):

@@ -58,7 +58,7 @@ class Spectrum:
             neighbours.int(),
             together,
             left * (together > 0),
-            _tastes(opinions) if opinions is not None else torch.zeros(len(left), 0),
+            _tastes(opinions) if opinions is not None else left.new_zeros(len(left), 0),
         )
 
     @property
@@ -108,7 +108,7 @@ class Spectrum:
         items, owners = torch.from_numpy(histories.items), torch.from_numpy(histories.owners())
         cells = self.neighbours.index_select(0, items) + owners[:, None] * self.items
         values = table.index_select(0, items) * torch.from_numpy(histories.values)[:, None]
-        total = torch.zeros(len(histories) * self.items)
+        total = values.new_zeros(len(histories) * self.items)
         return total.scatter_add_(0, cells.view(-1), values.view(-1)).view(-1, self.items)
 
 
@@ -187,7 +187,7 @@ def _cosine(together: Tensor, first: Tensor, second: Tensor) -> Tensor:
 def _eigenvectors(x: csr_array, rank: int) -> tuple[Tensor, Tensor]:
     """Of X'X, by way of XX' where that is smaller. There is at least one."""
     if not x.nnz:
-        return torch.zeros(x.shape[1], 1), torch.zeros(1)
+        return torch.zeros(x.shape[1], 1, dtype=torch.float32), torch.zeros(1, dtype=torch.float32)
     wide = x.shape[0] < x.shape[1]
     short = x if wide else x.T.tocsr()
     long = short.T.tocsr()
@@ -217,7 +217,7 @@ def _tastes(opinions: csr_array) -> Tensor:
 def _neighbours(x: csr_array, totals: Tensor) -> tuple[Tensor, Tensor]:
     items, by_item = x.shape[1], x.T.tocsr()
     neighbours = torch.arange(items)[:, None].repeat(1, _NEIGHBOURS)
-    together = torch.zeros(items, _NEIGHBOURS)
+    together = totals.new_zeros(items, _NEIGHBOURS)
     # Items with about as many partners go together, as a block is padded to its longest row.
     reach = Lists.of_matrix(by_item).with_values(None).matrix(x.shape[0]) @ np.diff(x.indptr)
     reach = np.minimum(reach, items)
