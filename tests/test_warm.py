@@ -7,6 +7,7 @@ from daga_fast import InputError, Recommender
 from daga_fast.cli import main
 from daga_fast.data import generate
 from daga_fast.data.protocol import TEST, TRAIN
+from daga_fast.training import trainer
 
 from .support import NETWORK, RATED, frame, quick, town, write
 
@@ -117,3 +118,27 @@ def test_the_nightly_retrain_keeps_removed_users_out(tmp_path, monkeypatch):
         model = Recommender.load(out)
         assert "5" not in model.data.users.lookup
         assert len(model.history) == 2
+
+
+@pytest.mark.parametrize("earlier_epochs", [0, 2])
+def test_a_warm_run_resumes(earlier_epochs, tmp_path, monkeypatch):
+    schedule = {"epochs": earlier_epochs, "pretrain_epochs": earlier_epochs}
+    Recommender(**{**NETWORK, **schedule}, evidence_steps=20).fit(town(), out=tmp_path / "old")
+
+    def run(**arguments):
+        return Recommender(epochs=3, patience=0).fit(
+            town(), start_from=tmp_path / "old", **arguments
+        )
+
+    def interrupted(self, phase, step, epoch=trainer.Trainer._epoch):
+        if phase.name == "primary" and self.progress.epoch == 1:
+            raise KeyboardInterrupt
+        return epoch(self, phase, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(trainer.Trainer, "_epoch", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run(out=tmp_path / "new")
+    resumed = run(out=tmp_path / "new", resume=True)
+    pd.testing.assert_frame_equal(resumed.vectors("items"), run().vectors("items"))

@@ -1,7 +1,7 @@
 """daga-plus: the counts, with as much of DAGA as validation asks for."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,18 +81,18 @@ class Blend(Ranker):
         if not (self.weight or scheduled):
             self.daga = None
 
-    def warm_phases(self, job: Job, effort: float) -> Iterator[Phase]:
+    def warm_phases(self, job: Job, effort: float) -> Iterable[Phase]:
         """After a warm start. The earlier run's verdict on DAGA stands, and so does its weight,
-        unless the caller schedules DAGA."""
-        counting = self.counts.phases(job)
-        yield from (continued(phase, job, effort) for phase in counting)
-        if self.daga is not None:
-            yield from warm_schedule(self.daga, job, effort)
-            if job.is_scheduled:
-                errors = 0.0 if job.sure_validation else _CLEAR_GAIN
-                yield Fit("blend", lambda: self._choose_weight(job, _WEIGHTS, errors))
-        elif job.is_scheduled:
-            yield from itertools.islice(self.phases(job), len(counting), None)
+        unless the caller schedules DAGA. No generator, as a checkpoint may bring a network."""
+        phases: list[Phase] = [continued(p, job, effort) for p in self.counts.phases(job)]
+        if self.daga is None:
+            from_nothing = itertools.islice(self.phases(job), len(phases), None)
+            return itertools.chain(phases, from_nothing) if job.is_scheduled else phases
+        phases += warm_schedule(self.daga, job, effort)
+        if job.is_scheduled:
+            errors = 0.0 if job.sure_validation else _CLEAR_GAIN
+            phases.append(Fit("blend", lambda: self._choose_weight(job, _WEIGHTS, errors)))
+        return phases
 
     def with_network(self, weight: float) -> DagaModel:
         """DAGA, which is made if need be, and blended in at this weight."""

@@ -91,8 +91,16 @@ def continued(phase: Descent, job: Job, effort: float) -> Descent:
                 group["lr"] = group["lr"] * share
         return made
 
-    epochs = phase.epochs if length in job.given_settings else math.ceil(phase.epochs * effort)
-    return replace(phase, epochs=epochs, optimizers=optimizers, start=None)
+    def shortened(epochs: int, *settings: str) -> int:
+        return math.ceil(epochs * effort) if job.given_settings.isdisjoint(settings) else epochs
+
+    return replace(
+        phase,
+        epochs=shortened(phase.epochs, length),
+        patience=shortened(phase.patience, length, "patience"),
+        optimizers=optimizers,
+        start=None,
+    )
 
 
 def shuffled(count: int, size: int, steps: int, rng: np.random.Generator) -> np.ndarray:
