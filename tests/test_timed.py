@@ -228,3 +228,11 @@ def test_a_model_lives_in_a_program(model):
     child.join(120)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_filter_sees_items_and_details_that_were_added(model):
+    assert len(model.recommend([3], 999, where="latitude>0")) == 200
+    model.add({"user_items": frame("user item time", "3 pier 2024-03-02")})
+    assert len(model.recommend([3], 999, where="latitude>0")) == 200
+    model.add({"items": frame("item latitude longitude", "pier 40.7 -74")})
+    assert len(model.recommend([3], 999, where="latitude>0")) == 201

@@ -29,7 +29,8 @@ _LOOSE = 64  # additions that are packed into one, as each costs far more memory
 class Additions:
     events: dict[str, Columns] = field(default_factory=dict)  # by table
     memberships: list[tuple[int, int]] = field(default_factory=list)  # new (group, user) pairs
-    described_items: list[int] = field(default_factory=list)  # whose coordinates changed
+    moved_items: list[int] = field(default_factory=list)  # whose coordinates changed
+    changes_catalog: bool = False  # whether there are new items, or details of items
     # Fields of `Dataset` that have grown with the rows, such as the ids.
     fields: dict[str, Any] = field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """What a model may draw on."""
 
+from array import array
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from threading import RLock
@@ -38,6 +39,7 @@ class Index:
         self._faded_until = self.newest
         self._rosters: dict[bytes, int] | None = None
         self._cache: dict[Callable, tuple[tuple, Any]] = {}
+        self._catalog_cache: dict[Callable, Any] = {}
         self._building = RLock()
 
     @property
@@ -74,6 +76,12 @@ class Index:
             kept = self._cache[build] = arguments, build(self, *arguments)
         return kept[1]
 
+    def cached_by_catalog(self, build: Callable[["Index"], T]) -> T:
+        """`build(self)`, kept until an `add` brings items or their details."""
+        if build not in self._catalog_cache:
+            self._catalog_cache[build] = build(self)
+        return self._catalog_cache[build]
+
     def add(self, additions: Additions) -> None:
         grown = additions.fields
         self.user_ids = grown.get("users", self.user_ids)
@@ -91,6 +99,8 @@ class Index:
                 self.has_times = True
         self._pending.append(additions)
         self._cache.clear()
+        if additions.changes_catalog:
+            self._catalog_cache.clear()
         if (graph := self._graph) is None:
             self._rosters = None
             return
@@ -101,8 +111,8 @@ class Index:
             return
         if additions.memberships:
             self._add_members(graph, additions.memberships)
-        if additions.described_items:
-            graph.place_items(np.array(additions.described_items), self.item_columns)
+        if additions.moved_items:
+            graph.place_items(np.array(additions.moved_items), self.item_columns)
         if "user_items" in visits:
             graph.add_solo_visits(visits["user_items"])
         if "group_items" in visits:
@@ -117,8 +127,8 @@ class Index:
             groups = np.array([group for group, _ in additions.memberships])
             if len(graph.lists("members", groups).items):
                 return True
-        if additions.described_items and graph.has_timeline and has_places(self.item_columns):
-            return graph.any_visited(np.array(additions.described_items))
+        if additions.moved_items and graph.has_timeline and has_places(self.item_columns):
+            return graph.any_visited(np.array(additions.moved_items))
         return False
 
     def _add_members(self, graph: Graph, memberships: list[tuple[int, int]]) -> None:
@@ -162,7 +172,7 @@ class Index:
         """The first group with exactly these sorted members, or -1."""
         if self._rosters is None:
             self._rosters = dict(self.data.group_of_members)
-        return self._rosters.get(np.array(members, np.int64).tobytes(), -1)
+        return self._rosters.get(array("q", members).tobytes(), -1)
 
     def own_visits(self, groups: Groups) -> Lists:
         """Each group's items, with how often it had them."""

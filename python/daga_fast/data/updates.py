@@ -85,7 +85,7 @@ class GrowingData:
         tables = {name: records for name, records in tables.items() if len(records)}
         self._check(tables)
 
-        additions = Additions()
+        additions, items = Additions(), len(self._ids["item"])
         for kind, ids in self._ids.items():
             named = [records.ids[kind] for records in tables.values() if kind in records.ids]
             if any(name not in ids.lookup for column in named for name in column.values):
@@ -93,7 +93,8 @@ class GrowingData:
         if "members" in tables:
             groups, users = (self._codes(tables["members"], kind) for kind in ("group", "user"))
             self._join(groups.tolist(), users.tolist(), additions)
-        additions.described_items = self._describe(tables.get("items"))
+        additions.moved_items = self._describe(tables.get("items"))
+        additions.changes_catalog = "items" in tables or len(self._ids["item"]) > items
         logs = {name: tables[name] for name in EVENT_TABLES if name in tables}
         events = self._numbered(logs)
         copies = self._copies(events, logs)

@@ -22,7 +22,6 @@ from .scores import LinearScores
 
 _WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8)  # tried for DAGA's logits, beside 0
 _TRIAL_WEIGHTS = (0.1, 0.4)
-_SCHEDULE = frozenset({"pretrain_epochs", "finetune_epochs", "epochs", "max_steps", "patience"})
 # Work is counted in steps times items, so that it is the same on every machine.
 _CHEAP_WORK = 2_500_000  # a whole schedule that needs no trial
 _TRIAL_WORK = 1_000_000
@@ -61,7 +60,7 @@ class Blend(Ranker):
     def phases(self, job: Job) -> Iterator[Phase]:
         """The counts, then DAGA: as the caller scheduled it, or else while it helps."""
         yield from self.counts.phases(job)
-        s, scheduled = self.settings, bool(job.given_settings & _SCHEDULE)
+        s, scheduled = self.settings, job.is_scheduled
         needs_trial = not scheduled and self._steps(job) * self._items > _CHEAP_WORK
         trial_steps = _TRIAL_WORK // self._items
         if not (s.pretrain_epochs or s.finetune_epochs or s.epochs):
@@ -154,7 +153,7 @@ class Blend(Ranker):
 
 
 def _brief(phase: Descent, steps: int) -> Descent:
-    """Two epochs at most, and `steps` in all."""
+    """One epoch of `steps` batches, or of two passes over the data if those are fewer."""
     return replace(
         phase,
         name=f"trial of {phase.name}",

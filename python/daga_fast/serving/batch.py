@@ -69,7 +69,7 @@ class Batch:
         notes = {i: f"unknown members: {sample(ids)}" for i, ids in found.unknown.items()}
         notes |= dict.fromkeys(found.fallback, f"fallback: {FALLBACK}") | found.errors
         rows, numbers = rows_of(names, scores, items, index.item_ids.array, notes)
-        if (every_title := index.cached(_titles)) is not None:
+        if (every_title := index.cached_by_catalog(_titles)) is not None:
             rows = rows.add_column(3, "title", every_title.take(numbers))
         self.counts["groups"] += len(names)
         self.counts["failed"] += len(found.errors)

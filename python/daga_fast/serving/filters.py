@@ -35,7 +35,7 @@ class Filters:
             closed[[code for code in codes if code < index.items]] = is_closed
             unknown += [n for n, code in zip(names, codes, strict=True) if code >= index.items]
         for condition in self._conditions:
-            matcher = index.cached(_items)
+            matcher = index.cached_by_catalog(_items)
             if missing := matcher.unmatched(condition):
                 message = f"no item has the {condition.column} {sample(missing, 10)}"
                 warnings.warn(message, UnknownIdWarning, stacklevel=5)
@@ -44,7 +44,7 @@ class Filters:
 
 
 def _items(index: Index) -> Matcher:
-    details = index.data.item_columns
+    details = index.item_columns
     if not details:
         raise InputError("a filter needs an items table with that column in the training data")
     names = index.item_ids.names[: index.items].tolist()

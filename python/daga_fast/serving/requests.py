@@ -52,9 +52,11 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
     found = Resolved(Groups(Lists.of([]), np.zeros(0, np.int64)))
     for i, request in enumerate(requests):
         names, group = id_list(request.members), -1
-        roster = sorted({users[name] for name in names if name in users})
-        if len(roster) < len(names) and (unknown := sorted({n for n in names if n not in users})):
-            found.unknown[i] = unknown
+        try:
+            roster = sorted(set(map(users.__getitem__, names)))
+        except KeyError:
+            roster = sorted({users[name] for name in names if name in users})
+            found.unknown[i] = sorted({name for name in names if name not in users})
         newcomers = []
         for items in map(_rated_items, request.newcomers):
             found.unknown_items += [item for item, _ in items if item not in known_items]

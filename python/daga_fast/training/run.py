@@ -142,7 +142,7 @@ class Run:
         return [f"this model makes no use of {' and '.join(unused)}"] if unused else []
 
     def _clear_winner(self, model: Model, data: Dataset, job: Job) -> str | None:
-        """The best baseline whose lead has a 95% interval above zero.
+        """`votes`, if its lead has a 95% interval above zero.
 
         `popular` and `usual` give every new group one list, so they cannot replace a model that
         knows the members.
