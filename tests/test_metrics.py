@@ -65,7 +65,7 @@ def test_ties_give_the_mean_over_every_order(seed):
 def test_full_ranking_equals_scikit_learns_ndcg(held, levels):
     scores = np.random.default_rng(0).integers(levels, size=(500, held.index.items))
     relevant = held.targets.matrix(held.index.items).toarray() > 0
-    assert held.values(Fixed(scores)) == pytest.approx(
+    assert held.values(Fixed(scores)).mean() == pytest.approx(
         ndcg_score(relevant, scores[held.groups.ids], k=20)
     )
 

@@ -72,7 +72,8 @@ def test_resume_ends_where_an_unbroken_run_does(
         stop_after(patch, checkpoints, error)
         with pytest.raises(type(error)):
             fit(out=tmp_path)
-    assert len(folder.read(tmp_path, folder.CHECKPOINT)[0]["progress"]["history"]) == checkpoints
+    history = folder.read(tmp_path, folder.CHECKPOINT)[0]["progress"]["history"]
+    assert sum("epoch" in record for record in history) == checkpoints
     with pytest.raises(InputError, match="unfinished run"):
         fit(out=tmp_path)
     resumed, unbroken = fit(out=tmp_path, resume=True), fit()
