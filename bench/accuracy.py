@@ -17,9 +17,9 @@ from .report import ROOT, fill
 RESULTS = ROOT / "bench/accuracy.json"
 FULL = ("ndcg@20", "ndcg@50", "recall@20", "recall@50")
 SAMPLED = ("hr@10", "ndcg@10")
-RATED = ("rmse", "mae", "rmse_without_criteria", "mae_without_criteria", "ndcg@10")
+RATED = ("rmse", "mae", "rmse_without_criteria", "mae_without_criteria")
 COUNTING = ["popular", "votes", "usual"]
-SHORT = "daga:pretrain_epochs=10:epochs=4"
+SHORT = "daga:sampled_items=0:pretrain_epochs=10:epochs=4"
 SCENARIOS = [f"ca-mcgrs-paper:scenario={name}" for name in ("GRS", "MCGRS", "MC", "SC")]
 
 
@@ -46,10 +46,9 @@ STUDIES = {
         options={"individual_histories": False},
     ),
     "mafengwo": Study("mafengwo", [*COUNTING, "daga", "counts", "daga-plus"], SAMPLED, THREE),
-    "camra2011": Study("camra2011", [*COUNTING, "daga", "daga-plus"], SAMPLED, THREE),
+    "camra2011": Study("camra2011", [*COUNTING, "daga-plus"], SAMPLED, THREE),
     "itm-rec": Study("itm-rec", [*SCENARIOS, "ca-mcgrs"], RATED, tuple(range(5))),
     "itm-rec-others": Study("itm-rec", [SCENARIOS[-1], "ca-mcgrs"], RATED, tuple(range(100, 120))),
-    "others": Study("weeplaces", ["daga-paper", "average", "daga:sampled_items=8192"]),
     "table-5": Study(
         "weeplaces",
         varied(
@@ -68,7 +67,7 @@ STUDIES = {
     ),
     "camra2011-paper": Study(
         "camra2011",
-        [*COUNTING[:2], "daga", "daga-paper"],
+        [*COUNTING[:2], "daga:pretrain_epochs=20"],
         options={"split": "group", "held_out": [0.1, 0.2], "copies": "none"},
     ),
 }

@@ -1,3 +1,5 @@
+import pickle
+
 import pandas as pd
 import pytest
 
@@ -137,3 +139,10 @@ def test_the_next_reader_clears_up_after_a_killed_removal(tmp_path, monkeypatch)
     assert holds(tmp_path, SECRET)
     assert SECRET not in Recommender.load(tmp_path).data.users.lookup
     assert not holds(tmp_path, SECRET)
+
+
+def test_a_pickled_model_holds_no_removed_user():
+    own = pd.DataFrame({"user": ["secret-name", "ben", "cy"] * 2, "item": list("xyzzxy")})
+    model = Recommender("votes").fit({"user_items": own})
+    assert b"secret-name" in pickle.dumps(model)
+    assert b"secret-name" not in pickle.dumps(model.remove_users(["secret-name"]))

@@ -310,7 +310,8 @@ class Recommender:
     def remove_users(self, users: Iterable[object]) -> Self:
         """Deletes the users' ids and records. What shared weights learned from them stays."""
         self.live.remove_users(id_list(users))
-        self.report["notes"] = []  # they may quote ids
+        report = {**self.report, "notes": []}  # they may quote ids
+        self._fitted = replace(self._trained, data=self.data, report=report), self.live
         return self
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
