@@ -14,6 +14,7 @@ from ..runtime import backend_of, find_device
 from . import text
 from .shared import Result
 
+_DATA: dict[str, Any] = {"users": 240, "items": 240, "groups": 500, "history": 8}
 _SETTINGS: dict[str, Any] = {
     "width": 32,
     "factors": 2,
@@ -58,7 +59,7 @@ def _row(finding: selfcheck.Finding, kernel: str) -> dict[str, Any]:
 
 def _check_training(device: torch.device) -> dict[str, Any]:
     """`daga` must learn more than what is popular, and on a GPU follow the CPU's losses."""
-    tables = generate.interactions(users=240, items=240, groups=500, history=8)
+    tables = generate.interactions(**_DATA)
     try:
         model = Recommender("daga", device=device, **_SETTINGS).fit(tables)
     except Exception as error:  # the report is wanted most when this fails
