@@ -34,7 +34,7 @@ def first_losses(data, device, precision):
         return loss
 
     epochs = dict.fromkeys(["pretrain_epochs", "finetune_epochs", "epochs"], 1)
-    steps = {"max_steps": len(STEPS), "batch_size": BATCH_SIZE}
+    steps = {"max_steps": len(STEPS), "batch_size": BATCH_SIZE, "sampled_items": 0}
     model = Recommender("daga", device=device, precision=precision, **steps, **epochs)
     with mock.patch.object(Step, "__call__", recorded), suppress(_Done):
         model.fit(data)
