@@ -249,6 +249,7 @@ def test_an_explanation_counts_a_one_off_group_as_its_score_does():
     tables["group_items"]["split"] = "train"
     model = Recommender("daga-plus", **QUICK).fit(tables)
     model.model.counts.network.varies[PLAIN_COUNTS.index("own_visits")] = False
+    model.model.eval()
     top = model.recommend(group=tables["group_items"]["group"][0], k=20, explain=True)
     assert not any("own_visits" in counts for counts in top["evidence"])
     assert any(counts.get("closest_group") == 1 for counts in top["evidence"])

@@ -1,5 +1,7 @@
 """From counts to scores."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -44,13 +46,28 @@ class CountsNetwork(nn.Module):
         weights = self.hidden["w1"], self.hidden["w2"], self.lift.weight
         return torch.stack([weight.square().sum() for weight in weights]).sum()
 
-    def forward(self, counts: Tensor) -> Tensor:
-        # The standardisation goes into the first layer, which saves a pass over the counts.
+    def folded(self) -> "Folded":
+        """With the standardisation inside the first layer, which saves a pass over the counts."""
         layers = self.hidden
-        weight = layers["w1"] / self.spread[:, None] * self.varies[:, None]
-        bias = layers["b1"] - self.mean @ weight
-        hidden = factor_mlp(counts[:, None], weight, bias, layers["w2"], layers["b2"])
-        return _GAIN * (hidden[:, 0] @ self.lift.weight[0] + self.lift.bias)
+        first = layers["w1"] / self.spread[:, None] * self.varies[:, None]
+        return Folded(
+            layers=(first, layers["b1"] - self.mean @ first, layers["w2"], layers["b2"]),
+            slopes=_GAIN * self.lift.weight[0],
+            offset=_GAIN * self.lift.bias,
+        )
+
+    def forward(self, counts: Tensor) -> Tensor:
+        return self.folded().lifts(counts)
+
+
+class Folded(NamedTuple):
+    layers: tuple[Tensor, Tensor, Tensor, Tensor]  # as `factor_mlp` takes them
+    slopes: Tensor
+    offset: Tensor
+
+    def lifts(self, counts: Tensor) -> Tensor:
+        hidden = factor_mlp(counts[:, None], *self.layers)
+        return torch.addmv(self.offset, hidden[:, 0], self.slopes)
 
 
 def prior_inputs(popularity: Tensor) -> Tensor:

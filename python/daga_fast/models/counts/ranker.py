@@ -1,6 +1,7 @@
 """A small network over exact counts."""
 
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from ..interfaces import Explanation, Ranker
 from ..phases import Descent, Job
 from ..scores import LinearScores
 from .names import FADED, FAMILIES, NAMES
-from .network import CountsNetwork, prior_inputs
+from .network import CountsNetwork, Folded, prior_inputs
 from .new_items import COLD, NewItems
 from .rehearsal import Rehearsals
 from .replayed import ReplayedRequests
@@ -22,9 +23,18 @@ from .settings import EPOCHS, CountsSettings
 
 _BELOW_CANDIDATES = -30.0  # on a timed log, where the other items rank by popularity
 _WALK_KILOMETRES, _UNPLACED_KILOMETRES = 0.5, 20.0
-_COUNTED = 64  # groups counted at a time when scoring, so that their counts stay in cache
+_COUNTED = 256  # groups counted at a time when scoring, which bounds the memory of their counts
 _FADED = [NAMES.index(name) for name in FADED]
 _OWN_VISITS = NAMES.index("own_visits")
+
+
+class _Answering(NamedTuple):
+    """The weights in the form that each request needs."""
+
+    network: Folded
+    prior: tuple[float, ...]  # the slopes, then the intercept
+    uses_faded_counts: bool
+    uses_own_visits: bool
 
 
 class Counts(Ranker):
@@ -44,6 +54,28 @@ class Counts(Ranker):
         self.situated = self.timed or has_contexts
         self.network = CountsNetwork(len(NAMES if self.situated else PLAIN_COUNTS))
         self._new_items = NewItems()
+        self._kept: _Answering | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        """Weights change only between calls of `train` or `eval`."""
+        self._kept = None
+        return super().train(mode)
+
+    @torch.no_grad()
+    def _answering(self) -> _Answering:
+        network, varies = self.network, self.network.varies.tolist()
+        return _Answering(
+            network=network.folded(),
+            prior=(*network.prior.weight[0].tolist(), network.prior.bias.item()),
+            uses_faded_counts=any(varies[count] for count in _FADED),
+            uses_own_visits=varies[_OWN_VISITS],
+        )
+
+    @property
+    def _weights(self) -> _Answering:
+        if self._kept is None or self._kept.network.slopes.device != self.device:
+            self._kept = self._answering()
+        return self._kept
 
     def phases(self, job: Job) -> list[Descent]:
         s, train, only_new = self.settings, job.index.data, job.new_items_only
@@ -71,7 +103,7 @@ class Counts(Ranker):
         for start in range(0, len(groups), _COUNTED):
             rows = np.arange(start, min(start + _COUNTED, len(groups)))
             counted = self._count(graph, groups if len(rows) == len(groups) else groups.take(rows))
-            lifts = self.network(counted.counts.to(self.device))
+            lifts = self._weights.network.lifts(counted.counts.to(self.device))
             if self.timed:
                 lifts = lifts - prior.index_select(0, self.tensor(counted.items))
             candidates = Lists(counted.items, counted.offsets, lifts.cpu().numpy())
@@ -128,19 +160,16 @@ class Counts(Ranker):
     def _as_trained(self, index: Index, groups: Groups) -> tuple[Graph, Groups]:
         """If no group returned in training, as when each booking has its own id, an earlier one of
         the same people counts as it did there: as a group that overlaps fully."""
-        varies = self.network.varies.tolist()
-        graph = index.faded_graph() if any(varies[i] for i in _FADED) else index.graph
-        if not varies[_OWN_VISITS]:
+        weights = self._weights
+        graph = index.faded_graph() if weights.uses_faded_counts else index.graph
+        if not weights.uses_own_visits:
             groups = replace(groups, ids=np.full(len(groups), -1))
         return graph, groups
 
     def _prior(self, index: Index) -> Tensor:
         if self.timed:
             return index.cached(_prior_below_candidates, self.device)
-        layer = self.network.prior
-        return index.cached(
-            _learned_prior, self.device, (*layer.weight[0].tolist(), layer.bias.item())
-        )
+        return index.cached(_learned_prior, self.device, self._weights.prior)
 
 
 def _nearness(graph: Graph, near: tuple[float, float]) -> np.ndarray:
