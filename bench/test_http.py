@@ -120,6 +120,6 @@ def test_memory_stays_flat(server, questions, record, count):
     latencies, per_second = drive(server, measured, 16, seconds=300)
     growth = (process.memory_info().rss - before) / 1e6
     work = f"{count:,} requests and as many events, 1 / rate"
-    record(work, shape(16), 1 / per_second, megabytes=growth)
+    record(work, shape(16), 1 / per_second, mb=growth)
     assert len(latencies) == len(measured)
     assert growth < MAX_GROWTH_MB
