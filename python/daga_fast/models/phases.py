@@ -67,6 +67,7 @@ class Descent:
     patience: int = 0  # epochs without a new best before stopping; 0 never stops
     start: Callable[[], None] | None = None  # runs before the first epoch
     anneal: bool = False  # the learning rate falls linearly, epoch by epoch
+    anneal_steps: bool = False  # with `anneal`, step by step
     static: bool = False  # batches are tensors and the loss has no host work: a GPU replays it
 
 

@@ -115,6 +115,8 @@ class Trainer:
         self.model.train()
         total, steps = torch.zeros((), device=self.model.device), max(len(batches), 1)
         while batches:  # popped, so that what a batch holds is freed
+            if phase.anneal and phase.anneal_steps:
+                step.scale_rates(1 - (state.epoch + 1 - len(batches) / steps) / phase.epochs)
             total += step(batches.pop())
         self.model.eval()
         loss = float(np.mean(distributed.gather(total.item() / steps)))

@@ -94,6 +94,7 @@ class Counts(Ranker):
             optimizers=lambda: [adam(self.network.parameters(), s.evidence_rate)],
             start=requests.standardise,
             anneal=True,
+            anneal_steps=True,
         )
         return [evidence]
 

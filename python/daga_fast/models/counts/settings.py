@@ -10,7 +10,7 @@ STEP_REQUESTS = 64
 
 @dataclass(frozen=True)
 class CountsSettings:
-    evidence_steps: Count = 1000
+    evidence_steps: Count = 1200
     evidence_rate: Amount = 0.02
     related_items: Count = 128
     item_traits: bool = True
