@@ -38,7 +38,7 @@ def varied(*changes: str) -> list[str]:
 
 THREE = (0, 1, 2)
 STUDIES = {
-    "weeplaces": Study("weeplaces", [*COUNTING[:2], "daga", "counts", "daga-plus"], seeds=THREE),
+    "weeplaces": Study("weeplaces", [*COUNTING[:2], "daga", "daga-plus"], seeds=THREE),
     "no-histories": Study(
         "weeplaces",
         [*COUNTING[:2], "daga-plus"],
