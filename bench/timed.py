@@ -6,7 +6,6 @@ It rewrites the tables of those names in docs/accuracy.md and docs/scale.md.
 import itertools
 import resource
 import sys
-import time
 from functools import partial
 
 import numpy as np
@@ -74,9 +73,8 @@ def one_size(times):
 def scale():
     columns = {}
     for times in (1, 10, 100):
-        started = time.perf_counter()
         columns[f"{times}x"] = apart(one_size, times)
-        print(times, columns[f"{times}x"], f"{time.perf_counter() - started:.0f} s", flush=True)
+        print(times, columns[f"{times}x"], flush=True)
         names = columns["1x"]
         rows = [["", *columns], *([name, *(c[name] for c in columns.values())] for name in names)]
         fill("scale.md", "timed", markdown(rows))
