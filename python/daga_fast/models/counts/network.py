@@ -67,7 +67,7 @@ class Folded(NamedTuple):
 
     def lifts(self, counts: Tensor) -> Tensor:
         hidden = factor_mlp(counts[:, None], *self.layers)
-        return torch.addmv(self.offset, hidden[:, 0], self.slopes)
+        return hidden[:, 0] @ self.slopes + self.offset
 
 
 def prior_inputs(popularity: Tensor) -> Tensor:
