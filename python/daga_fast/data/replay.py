@@ -11,9 +11,9 @@ import numpy as np
 from .additions import Additions, columns_of, rows_of
 from .dataset import Dataset
 from .index import Index
+from .io.times import DAY
 from .protocol import TRAIN
 
-DAY = 86400.0
 _YEAR = 365 * DAY
 _UNIX_SECONDS = 1e8, 1e10  # 1973 to 2286
 

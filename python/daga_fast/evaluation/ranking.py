@@ -131,13 +131,10 @@ class HeldOut:
 
     def values(self, model: Model) -> np.ndarray:
         """Each case's SELECTION metric."""
-        return self.values_of([model])[0]
-
-    def values_of(self, models: Sequence[Model]) -> list[np.ndarray]:
         if not len(self):
-            return [np.zeros(0) for _ in models]
+            return np.zeros(0)
         depth = int(SELECTION.split("@")[1])
-        return [per_case(ranks, (depth,))[SELECTION] for ranks in self.ranks_of(models, depth)]
+        return per_case(self.ranks(model, depth), (depth,))[SELECTION]
 
     def report(
         self, model: Model, ks: tuple[int, ...] = KS

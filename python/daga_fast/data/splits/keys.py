@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-DAY = 86400.0
+from ..io.times import DAY
+
 # How far a moment in UTC can lie from the start of its own date, over all time zones, in days.
 DATE_REACH = (-14 / 24, 36 / 24)
 _SPELLINGS = (

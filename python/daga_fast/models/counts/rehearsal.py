@@ -16,9 +16,7 @@ from ...ops.counts import Counted
 from ..phases import shuffled
 from .names import is_seen
 from .network import CountsNetwork, prior_inputs
-from .settings import STEP_REQUESTS, CountsSettings
-
-_UNKNOWN_CONTEXT = 0.2  # the share of requests whose context is withheld
+from .settings import STEP_REQUESTS, UNKNOWN_CONTEXT, CountsSettings
 
 
 class _Round:
@@ -28,7 +26,7 @@ class _Round:
         self.hidden = hidden
         self.groups, self.targets = cases_of(train, self.hidden)
         if (contexts := self.groups.contexts) is not None:
-            contexts[rng.random(contexts.shape) < _UNKNOWN_CONTEXT] = -1
+            contexts[rng.random(contexts.shape) < UNKNOWN_CONTEXT] = -1
 
 
 class _Popularity:

@@ -14,7 +14,7 @@ from ...data.replay import DAY, Replay
 from ..phases import shuffled
 from .names import FADED, NAMES, is_seen
 from .network import CountsNetwork
-from .settings import STEP_REQUESTS, CountsSettings
+from .settings import STEP_REQUESTS, UNKNOWN_CONTEXT, CountsSettings
 
 _WARM_UP = 0.15  # the share of the log that passes before any request
 _GROUP_SHARE = 0.3  # of the requests, as far as there are group visits
@@ -22,7 +22,6 @@ _USES = 2  # of each request that is counted
 _PENALTY = 2e-3  # on the squared weights, which would otherwise learn the few group visits by heart
 # One model serves every kind of request, so it trains on a mixture. The rest are live.
 _DAY_OLD, _WEEK_OLD, _NO_TIME = 0.25, 0.05, 0.08
-_UNKNOWN_CONTEXT = 0.2
 
 
 class Example(NamedTuple):
@@ -118,5 +117,5 @@ class ReplayedRequests:
         stale = self._replay.start_of_day(times - rng.random(size) * (days_old - 1) * day)
         groups = replace(groups, times=np.where(rng.random(size) < _NO_TIME, np.nan, times))
         if (contexts := groups.contexts) is not None:
-            contexts[rng.random(contexts.shape) < _UNKNOWN_CONTEXT] = -1
+            contexts[rng.random(contexts.shape) < UNKNOWN_CONTEXT] = -1
         return groups, np.where(days_old > 0, stale, times)

@@ -6,6 +6,7 @@ from ...settings import Amount, Count
 
 EPOCHS = 10
 STEP_REQUESTS = 64
+UNKNOWN_CONTEXT = 0.2  # the share of training requests whose context is withheld
 
 
 @dataclass(frozen=True)
