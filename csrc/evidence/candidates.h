@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "cpu/simd.h"
 #include "evidence/graph.h"
 
 namespace daga {
@@ -85,6 +86,16 @@ namespace daga {
 enum Count { DAGA_COUNTS(DAGA_NAME) DAGA_SITUATION_COUNTS(DAGA_NAME) kAllCounts };
 #undef DAGA_NAME
 constexpr int kPlainCounts = item_recent_visits + 1;
+#define DAGA_GAIN(name, gain) gain,
+constexpr float kGains[] = {DAGA_COUNTS(DAGA_GAIN) DAGA_SITUATION_COUNTS(DAGA_GAIN)};
+#undef DAGA_GAIN
+
+// Close to log2(1 + gain * count) / 4: a float's bits are a piecewise linear logarithm.
+DAGA_INLINE Vec on_log_scale(Vec counts, Vec gains) {
+  typedef int32_t Integers __attribute__((vector_size(sizeof(Vec))));
+  const Integers above_one = Integers(1 + gains * counts) - bit_cast<int32_t>(1.f);
+  return __builtin_convertvector(above_one, Vec) * 0x1p-25f;
+}
 
 struct Request {
   const Index* users;  // -1 - n stands for the n-th newcomer
@@ -113,6 +124,7 @@ class Candidates {
 
   Index size() const { return size_; }
   Id item(Index c) const { return items_[c]; }
+  const Id* items() const { return items_.data(); }
   float* row(Index c) { return counts_.data() + c * width_; }
   const float* row(Index c) const { return counts_.data() + c * width_; }
   bool has(Index item) const { return slots_[item] >= 0; }

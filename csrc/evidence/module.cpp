@@ -6,8 +6,7 @@
 #include <map>
 
 #include "cpu/backend.h"
-#include "evidence/counts.h"
-#include "evidence/situation.h"
+#include "evidence/worker.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -159,88 +158,73 @@ Array<float> kilometres_from(const Graph& graph, double latitude, double longitu
   return distances;
 }
 
-// One thread's counters, and what they found for its requests.
-struct Worker {
-  Candidates found;
-  PlainCounter plain;
-  SituationCounter situation;
-  std::vector<Id> items;
-  Scratch counts;
-  Index room = 0;
-
-  // Close to log2(1 + gain * count) / 4: a float's bits are a piecewise linear logarithm.
-  static void compress(const float* __restrict from, float* __restrict to, Index width) {
-#define DAGA_GAIN(name, gain) gain,
-    static constexpr float kGains[] = {DAGA_COUNTS(DAGA_GAIN) DAGA_SITUATION_COUNTS(DAGA_GAIN)};
-#pragma omp simd
-    for (Index i = 0; i < width; ++i)
-      to[i] = (bit_cast<int32_t>(1 + kGains[i] * from[i]) - bit_cast<int32_t>(1.f)) * 0x1p-25f;
-  }
-
-  void count(const Graph& graph, const Request& request, Index related, Index width, bool raw) {
-    found.reset(graph.item_count(), width);
-    plain.gather(graph, request, related, found);
-    if (width > kPlainCounts) situation.gather(graph, request, found);
-    plain.complete(graph, request, found);
-    if (width > kPlainCounts) situation.complete(graph, request, found);
-    const Index first = items.size(), needed = (first + found.size()) * width;
-    if (needed > room) {
-      Scratch larger_room(room = 2 * needed);
-      std::copy_n(counts.data(), first * width, larger_room.data());
-      counts = std::move(larger_room);
-    }
-    for (Index c = 0; c < found.size(); ++c) {
-      items.push_back(found.item(c));
-      float* to = counts.data() + (first + c) * width;
-      raw ? void(std::copy_n(found.row(c), width, to)) : compress(found.row(c), to, width);
+// From the Requests of ops/counts/signature.py.
+class Requests {
+ public:
+  Requests(const Graph& graph, py::handle given) {
+    auto ids = [&](const char* name) { return given.attr(name).cast<Array<Index>>(); };
+    members_ = ids("members"), contexts_ = given.attr("contexts").cast<Optional<Index>>();
+    const Array<Index> offsets = ids("offsets"), groups = ids("groups");
+    const auto seconds = given.attr("seconds").cast<Optional<double>>();
+    const auto near = given.attr("near").cast<Optional<double>>();
+    const bool calendar = given.attr("calendar").cast<bool>();
+    const Index size = groups.size(), context_count = require_contexts(contexts_, size);
+    require(offsets.size() == size + 1 && (!seconds || seconds->size() == size),
+            "every column must have a value for each request");
+    read_newcomers(graph, ids("newcomer_items"), ids("newcomer_offsets"),
+                   given.attr("newcomer_counts").cast<Array<float>>());
+    require_offsets(offsets, members_.size());
+    require_ids(members_, -newcomers_.count(), graph.user_count());
+    require_ids(groups, -1, graph.group_count());
+    const bool has_newest = graph.timeline && !graph.timeline->latest.empty();
+    const double newest = has_newest ? graph.timeline->latest.back().time : 0;
+    for (Index r = 0; r < size; ++r) {
+      const bool timed = seconds && std::isfinite(seconds->data()[r]);
+      const Index first = offsets.data()[r];
+      each.push_back({members_.data() + first, offsets.data()[r + 1] - first, groups.data()[r],
+                      &newcomers_, timed ? seconds->data()[r] : newest, timed && calendar,
+                      near ? place_of(*near, r) : Place{},
+                      contexts_ ? contexts_->data() + r * context_count : nullptr, context_count});
     }
   }
+  Requests(const Requests&) = delete;  // `each` points into it
+
+  std::vector<Request> each;
+
+ private:
+  void read_newcomers(const Graph& graph, const Array<Index>& items, const Array<Index>& offsets,
+                      const Array<float>& counts) {
+    require(counts.size() == items.size(), "every newcomer's item must have a count");
+    require_offsets(offsets, items.size());
+    require_ids(items, 0, graph.item_count());
+    newcomers_.grow(offsets.size() - 1);
+    for (Index n = 0; n < newcomers_.count(); ++n)
+      for (Index e = offsets.at(n); e < offsets.at(n + 1); ++e)
+        newcomers_.add(n, items.at(e), {counts.at(e), 0});
+    newcomers_.settle();
+  }
+
+  Array<Index> members_;
+  Optional<Index> contexts_;
+  Adjacency newcomers_{kMaxHistory, Adjacency::kMostVisited};
 };
 
 // Workers are kept between calls, since setting one up costs a pass over the catalogue. The GIL
 // guards them, so a fork never finds them half changed.
 std::vector<std::unique_ptr<Worker>> idle_workers;
 
-py::tuple count(const Graph& graph, const Array<Index>& members, const Array<Index>& offsets,
-                const Array<Index>& groups, const Array<Index>& newcomer_items,
-                const Array<Index>& newcomer_offsets, const Array<float>& newcomer_counts,
-                const Optional<double>& seconds, bool calendar, const Optional<double>& near,
-                const Optional<Index>& contexts, Index related, bool situated, bool raw,
-                int threads, const py::function& allocate) {
-  const Index size = groups.size(), width = situated ? Index(kAllCounts) : kPlainCounts;
-  require(offsets.size() == size + 1 && (!seconds || seconds->size() == size) && related >= 0 &&
-              newcomer_counts.size() == newcomer_items.size() && threads > 0,
-          "every column must have a value for each request");
-  require_offsets(offsets, members.size());
-  require_offsets(newcomer_offsets, newcomer_items.size());
-  require_ids(members, 1 - newcomer_offsets.size(), graph.user_count());
-  require_ids(newcomer_items, 0, graph.item_count());
-  require_ids(groups, -1, graph.group_count());
-  const Index context_count = require_contexts(contexts, size);
-
-  Adjacency newcomers(kMaxHistory, Adjacency::kMostVisited);
-  newcomers.grow(newcomer_offsets.size() - 1);
-  for (Index n = 0; n < newcomers.count(); ++n)
-    for (Index e = newcomer_offsets.at(n); e < newcomer_offsets.at(n + 1); ++e)
-      newcomers.add(n, newcomer_items.at(e), {newcomer_counts.at(e), 0});
-  newcomers.settle();
-  const bool has_newest = graph.timeline && !graph.timeline->latest.empty();
-  const double newest = has_newest ? graph.timeline->latest.back().time : 0;
-  std::vector<Request> requests;
-  for (Index r = 0; r < size; ++r) {
-    const bool timed = seconds && std::isfinite(seconds->data()[r]);
-    const Index first = offsets.data()[r];
-    requests.push_back({members.data() + first, offsets.data()[r + 1] - first, groups.data()[r],
-                        &newcomers, timed ? seconds->data()[r] : newest, timed && calendar,
-                        near ? place_of(*near, r) : Place{},
-                        contexts ? contexts->data() + r * context_count : nullptr, context_count});
-  }
-
+// (items, offsets, results), where `serve(worker, request)` leaves `width` results for each
+// candidate, and `allocate(candidates, width)` makes the array for them.
+template <class Serve>
+py::tuple serve_all(const Requests& requests, Index width, int threads,
+                    const py::function& allocate, Serve serve) {
+  require(threads > 0, "there must be a thread");
+  const Index size = requests.each.size();
   std::vector<std::unique_ptr<Worker>> workers;
   while (Index(workers.size()) < smaller(threads, size)) {
     if (idle_workers.empty()) idle_workers.push_back(std::make_unique<Worker>());
     workers.push_back(std::move(idle_workers.back()));
-    workers.back()->items.clear();
+    workers.back()->clear();
     idle_workers.pop_back();
   }
   struct Found {
@@ -255,9 +239,9 @@ py::tuple count(const Graph& graph, const Array<Index>& members, const Array<Ind
     std::atomic<int> started{0};
     run_tasks(call, size, size << 14, [&] {
       return [&, worker = workers.empty() ? nullptr : workers[started++].get()](Index r) {
-        const Index first = worker->items.size();
-        worker->count(graph, requests[r], related, width, raw);
-        found[r] = {worker, first, Index(worker->items.size()) - first};
+        const Index first = worker->size();
+        serve(*worker, requests.each[r]);
+        found[r] = {worker, first, worker->size() - first};
       };
     });
   }
@@ -266,33 +250,71 @@ py::tuple count(const Graph& graph, const Array<Index>& members, const Array<Ind
   at[0] = 0;
   for (Index r = 0; r < size; ++r) at[r + 1] = at[r] + found[r].size;
   Array<Index> items(at[size]);
-  auto counts = allocate(at[size], width).cast<Array<float>>();
-  require(counts.size() == at[size] * width, "bad allocation");
+  auto results = allocate(at[size], width).cast<Array<float>>();
+  require(results.size() == at[size] * width, "bad allocation");
   Index* item = items.mutable_data();
-  float* out = counts.mutable_data();
+  float* out = results.mutable_data();
   {
     py::gil_scoped_release release;
-    launch(call, size, 1, size << 12, [&](Index r, Index) {
+    launch(call, size, 1, at[size] * width / 4, [&](Index r, Index) {
       const auto [worker, first, count] = found[r];
-      std::copy_n(worker->items.data() + first, count, item + at[r]);
-      std::copy_n(worker->counts.data() + first * width, count * width, out + at[r] * width);
+      std::copy_n(worker->items() + first, count, item + at[r]);
+      std::copy_n(worker->results() + first * width, count * width, out + at[r] * width);
     });
   }
   // After an exception the workers may hold stale sums, and are dropped instead.
   for (auto& worker : workers) idle_workers.push_back(std::move(worker));
-  return py::make_tuple(items, starts, counts);
+  return py::make_tuple(items, starts, results);
+}
+
+py::tuple count(const Graph& graph, py::handle requests, Index related, bool situated, bool raw,
+                int threads, const py::function& allocate) {
+  require(related >= 0, "related must not be negative");
+  const Index counts = situated ? Index(kAllCounts) : kPlainCounts;
+  return serve_all(Requests(graph, requests), counts, threads, allocate,
+                   [&](Worker& worker, const Request& request) {
+                     worker.count(graph, request, related, counts);
+                     raw ? worker.keep_raw(counts) : worker.keep_on_log_scale(counts);
+                   });
+}
+
+// From the Network of ops/counts/signature.py.
+LiftNetwork read_network(py::handle given) {
+  auto layer = [&](const char* name) {
+    const auto values = given.attr(name).cast<Array<float>>();
+    return std::vector(values.data(), values.data() + values.size());
+  };
+  const LiftNetwork network{layer("w1"), layer("b1"),     layer("w2"),
+                            layer("b2"), layer("slopes"), given.attr("offset").cast<float>()};
+  const size_t hidden = network.hidden, counts = network.counts;
+  require((counts == kPlainCounts || counts == kAllCounts) && network.w1.size() == counts * hidden &&
+              network.b1.size() == hidden && network.w2.size() == hidden * hidden &&
+              network.b2.size() == hidden,
+          "the network's layers do not fit the counts or each other");
+  return network;
+}
+
+py::tuple lift(const Graph& graph, py::handle requests, Index related, py::handle weights,
+               int threads, const py::function& allocate) {
+  require(related >= 0, "related must not be negative");
+  const LiftNetwork network = read_network(weights);
+  return serve_all(Requests(graph, requests), 1, threads, allocate,
+                   [&](Worker& worker, const Request& request) {
+                     worker.count(graph, request, related, network.counts);
+                     worker.keep_lifts(network);
+                   });
 }
 
 }  // namespace daga
 
 PYBIND11_MODULE(MODULE_NAME, module) {
   using namespace daga;
-  py::enum_<Party>(module, "Party")
+  py::enum_<Party>(module, "Party", py::module_local())
       .value("USER", kUser)
       .value("GROUP", kGroup)
       .value("GROUP_AND_HISTORIES", kGroupAndHistories)
       .value("HISTORY_ALONE", kHistoryAlone);
-  py::class_<Graph>(module, "Graph")
+  py::class_<Graph>(module, "Graph", py::module_local())
       .def(py::init([](bool timed) {
              auto graph = std::make_unique<Graph>();
              if (timed) graph->timeline.emplace();
@@ -308,9 +330,10 @@ PYBIND11_MODULE(MODULE_NAME, module) {
       .def("events", events, py::kw_only(), "of_groups"_a, "rows"_a)
       .def("popularity", popularity)
       .def("kilometres_from", kilometres_from, "latitude"_a, "longitude"_a)
-      .def("count", count, py::kw_only(), "members"_a, "offsets"_a, "groups"_a, "newcomer_items"_a,
-           "newcomer_offsets"_a, "newcomer_counts"_a, "seconds"_a, "calendar"_a, "near"_a,
-           "contexts"_a, "related"_a, "situated"_a, "raw"_a, "threads"_a, "allocate"_a);
+      .def("count", count, "requests"_a, py::kw_only(), "related"_a, "situated"_a, "raw"_a,
+           "threads"_a, "allocate"_a)
+      .def("lift", lift, "requests"_a, py::kw_only(), "related"_a, "network"_a, "threads"_a,
+           "allocate"_a);
 #define DAGA_NAME(name, gain) #name,
   module.attr("PLAIN_COUNTS") = std::vector<std::string>{DAGA_COUNTS(DAGA_NAME)};
   module.attr("SITUATION_COUNTS") = std::vector<std::string>{DAGA_SITUATION_COUNTS(DAGA_NAME)};

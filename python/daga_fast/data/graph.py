@@ -102,6 +102,14 @@ class Graph:
     def count(
         self, groups: Groups, *, related: int, situated: bool = False, raw: bool = False
     ) -> counts.Counted:
+        requests = self._requests(groups)
+        return counts.count(self._native, requests, related=related, situated=situated, raw=raw)
+
+    def lift(self, groups: Groups, network: counts.Network, *, related: int) -> Lists:
+        """Each group's candidates, with the network's outputs as values."""
+        return Lists(*counts.lift(self._native, self._requests(groups), network, related=related))
+
+    def _requests(self, groups: Groups) -> counts.Requests:
         members, protocol = groups.members.thinned(MAX_MEMBERS), self._protocol
         requests = counts.Requests(
             members=members.items,
@@ -115,7 +123,7 @@ class Graph:
         if (newcomers := groups.newcomers) is not None:
             requests.newcomer_items, requests.newcomer_offsets = newcomers.items, newcomers.offsets
             requests.newcomer_counts = np.asarray(newcomers.values)
-        return counts.count(self._native, requests, related=related, situated=situated, raw=raw)
+        return requests
 
 
 def contexts_of(events: Mapping[str, np.ndarray], contexts: int) -> np.ndarray | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ...ops import factor_mlp
+from ...ops.counts import Network
 
 HIDDEN = 32
 _SPREAD, _GAIN = 0.15, 2.0
@@ -68,6 +69,12 @@ class Folded(NamedTuple):
     def lifts(self, counts: Tensor) -> Tensor:
         hidden = factor_mlp(counts[:, None], *self.layers)
         return hidden[:, 0] @ self.slopes + self.offset
+
+    def native(self) -> Network:
+        """For answering, where the counts meet the network as they are made."""
+        tensors = *self.layers, self.slopes
+        w1, b1, w2, b2, slopes = (tensor.detach().cpu().numpy() for tensor in tensors)
+        return Network(w1=w1, b1=b1, w2=w2, b2=b2, slopes=slopes, offset=self.offset.item())
 
 
 def prior_inputs(popularity: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from ...data import Dataset, Groups, Index, Lists
 from ...data.graph import POPULARITY, Graph, has_places
-from ...ops.counts import PLAIN_COUNTS, Counted
+from ...ops.counts import PLAIN_COUNTS, Counted, Network
 from ...optim import adam
 from ..interfaces import Explanation, Ranker
 from ..phases import Descent, Job
 from ..scores import LinearScores
 from .names import FADED, FAMILIES, NAMES
-from .network import CountsNetwork, Folded, prior_inputs
+from .network import CountsNetwork, prior_inputs
 from .new_items import COLD, NewItems
 from .rehearsal import Rehearsals
 from .replayed import ReplayedRequests
@@ -23,7 +23,6 @@ from .settings import EPOCHS, CountsSettings
 
 _BELOW_CANDIDATES = -30.0  # on a timed log, where the other items rank by popularity
 _WALK_KILOMETRES, _UNPLACED_KILOMETRES = 0.5, 20.0
-_COUNTED = 256  # groups counted at a time when scoring, which bounds the memory of their counts
 _FADED = [NAMES.index(name) for name in FADED]
 _OWN_VISITS = NAMES.index("own_visits")
 
@@ -31,7 +30,7 @@ _OWN_VISITS = NAMES.index("own_visits")
 class _Answering(NamedTuple):
     """The weights in the form that each request needs."""
 
-    network: Folded
+    network: Network
     prior: tuple[float, ...]  # the slopes, then the intercept
     uses_faded_counts: bool
     uses_own_visits: bool
@@ -65,7 +64,7 @@ class Counts(Ranker):
     def _answering(self) -> _Answering:
         network, varies = self.network, self.network.varies.tolist()
         return _Answering(
-            network=network.folded(),
+            network=network.folded().native(),
             prior=(*network.prior.weight[0].tolist(), network.prior.bias.item()),
             uses_faded_counts=any(varies[count] for count in _FADED),
             uses_own_visits=varies[_OWN_VISITS],
@@ -73,7 +72,7 @@ class Counts(Ranker):
 
     @property
     def _weights(self) -> _Answering:
-        if self._kept is None or self._kept.network.slopes.device != self.device:
+        if self._kept is None:
             self._kept = self._answering()
         return self._kept
 
@@ -99,19 +98,14 @@ class Counts(Ranker):
         return [evidence]
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
-        (graph, groups), parts = self._as_trained(index, groups), []
-        prior = self._prior(index)
-        for start in range(0, len(groups), _COUNTED):
-            rows = np.arange(start, min(start + _COUNTED, len(groups)))
-            counted = self._count(graph, groups if len(rows) == len(groups) else groups.take(rows))
-            lifts = self._weights.network.lifts(counted.counts.to(self.device))
-            if self.timed:
-                lifts = lifts - prior.index_select(0, self.tensor(counted.items))
-            candidates = Lists(counted.items, counted.offsets, lifts.cpu().numpy())
-            if groups.newcomers is not None and self.timed:  # who may bring a new item
-                candidates = candidates.keep(prior.cpu().numpy()[counted.items] != COLD)
-            parts.append(candidates)
-        scores = LinearScores.of_bias(len(groups), prior, Lists.joined(parts))
+        (graph, groups), prior = self._as_trained(index, groups), self._prior(index)
+        candidates = graph.lift(groups, self._weights.network, related=self.settings.related_items)
+        if self.timed:
+            theirs = prior.cpu().numpy()[candidates.items]
+            candidates = candidates.with_values(candidates.values - theirs)
+            if groups.newcomers is not None:  # who may bring a new item
+                candidates = candidates.keep(theirs != COLD)
+        scores = LinearScores.of_bias(len(groups), prior, candidates)
         if self.settings.item_traits:
             scores = self._new_items.placed(scores, index, groups)
         if groups.near is not None:

@@ -3,9 +3,9 @@
 docs/models.md and docs/timed.md say what each count is.
 """
 
-from .cpu import MAX_HISTORY, PLAIN_COUNTS, SITUATION_COUNTS, Graph, Party, count
+from .cpu import MAX_HISTORY, PLAIN_COUNTS, SITUATION_COUNTS, Graph, Party, count, lift
 from .plain import reference
-from .signature import Counted, Requests
+from .signature import Counted, Network, Requests
 
 __all__ = [
     "MAX_HISTORY",
@@ -13,8 +13,10 @@ __all__ = [
     "SITUATION_COUNTS",
     "Counted",
     "Graph",
+    "Network",
     "Party",
     "Requests",
     "count",
+    "lift",
     "reference",
 ]

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from ...runtime import empty
-from .signature import Counted, Requests
+from ...runtime.cpu import CpuBackend
+from .signature import Counted, Lifted, Network, Requests
 
-_native = importlib.import_module("daga_fast._evidence")
+_ISA = CpuBackend().isa.removesuffix("_bf16")  # the counts are in float32
+_native = importlib.import_module(f"daga_fast._evidence_{_ISA}")
 _FLOAT = torch.zeros(0, dtype=torch.float32, device="cpu")
 
 Graph: Any = _native.Graph  # who went where and when; it takes in visits one at a time or in bulk
@@ -29,16 +31,29 @@ def count(
             group has visited and the items of the members and of overlapping groups.
         situated: also SITUATION_COUNTS, after PLAIN_COUNTS, and the candidates that they suggest.
     """
-
-    def allocate(candidates: int, width: int) -> np.ndarray:
-        return empty(_FLOAT, (candidates, width)).numpy()
-
     items, offsets, counts = graph.count(
-        **vars(requests),
+        requests,
         related=related,
         situated=situated,
         raw=raw,
         threads=torch.get_num_threads(),
-        allocate=allocate,
+        allocate=_allocate,
     )
     return Counted(items, offsets, torch.from_numpy(counts))
+
+
+def lift(graph: Graph, requests: Requests, network: Network, *, related: int) -> Lifted:
+    """The candidates of `count`, each with the network's output for its counts, which are never
+    stored."""
+    items, offsets, lifts = graph.lift(
+        requests,
+        related=related,
+        network=network,
+        threads=torch.get_num_threads(),
+        allocate=_allocate,
+    )
+    return Lifted(items, offsets, lifts[:, 0])
+
+
+def _allocate(candidates: int, width: int) -> np.ndarray:
+    return empty(_FLOAT, (candidates, width)).numpy()

@@ -26,3 +26,21 @@ class Counted(NamedTuple):
     items: np.ndarray  # each request's candidates, end to end
     offsets: np.ndarray  # [requests + 1]
     counts: Tensor  # [candidates, counts], in float32
+
+
+class Network(NamedTuple):
+    """tanh(tanh(counts @ w1 + b1) @ w2 + b2) @ slopes + offset. Its inputs are PLAIN_COUNTS, or
+    those and SITUATION_COUNTS."""
+
+    w1: np.ndarray  # [counts, hidden]
+    b1: np.ndarray
+    w2: np.ndarray  # [hidden, hidden]
+    b2: np.ndarray
+    slopes: np.ndarray
+    offset: float
+
+
+class Lifted(NamedTuple):
+    items: np.ndarray
+    offsets: np.ndarray
+    lifts: np.ndarray  # [candidates], in float32
