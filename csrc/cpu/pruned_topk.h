@@ -67,16 +67,20 @@ class PrunedSearch {
   // Leaves their boosts at -inf, so that no item is offered twice.
   void offer_listed(Index row, Shortlists& best) {
     entries_.clear(), lows_.clear();
+    auto tighten = [&] {
+      keep_largest(lows_.data(), lows_.size(), k_);
+      lows_.resize(k_);
+      floor_ = RankKey::score(lows_.back());
+    };
     c_.listed.each(row, [&](Index, Index item) {
       const float boost = std::exchange(boost_[item], -INFINITY);
-      const float low = score(item, -reach_ * c_.norms[item], boost);
+      if (!may_enter(item, boost)) return;
       entries_.emplace_back(item, boost);
+      const float low = score(item, -reach_ * c_.norms[item], boost);
       if (low > floor_) lows_.push_back(RankKey::of(low, item));
+      if (Index(lows_.size()) >= 4 * k_) tighten();
     });
-    if (Index(lows_.size()) >= k_) {
-      keep_largest(lows_.data(), lows_.size(), k_);
-      floor_ = RankKey::score(lows_[k_ - 1]);
-    }
+    if (Index(lows_.size()) >= k_) tighten();
     size_t kept = 0;
     for (const auto& entry : entries_)
       if (may_enter(entry.first, entry.second)) {

@@ -39,7 +39,7 @@ class Adjacency {
   Adjacency(Index cap, Cut cut) : cap_(cap), cut_(cut) {}
 
   Index count() const { return rows_.size(); }
-  void grow(Index rows) { grow_to(rows_, rows), grow_to(capped_, rows), grow_to(sizes_, rows); }
+  void grow(Index rows) { grow_to(rows_, rows), grow_to(capped_, rows), grow_to(sizes_, rows), grow_to(roots_, rows); }
 
   // Shows after `settle`. A negative count takes visits back.
   void add(Index row, Index id, Visits visits) { changes_.push_back({Id(row), Id(id), visits}); }
@@ -68,12 +68,16 @@ class Adjacency {
   List whole(Index row) const { return row < 0 ? List{} : rows_[row].list(); }
   List operator[](Index row) const { return row < 0 ? List{} : capped_[row]; }
   Index size(Index row) const { return sizes_[row]; }  // of the capped list
+  float root_of_size(Index row) const { return roots_[row]; }
 
   // Lists lie far apart, and are too short for the hardware to see them coming.
   void expect(Index row) const {
     const List list = (*this)[row];
-    for (Index e = 0; e < smaller(list.size, 128); e += 16) __builtin_prefetch(list.ids + e);
-    asm volatile("");  // or GCC drops the calls of a function that only prefetches
+    prefetch(list.ids, smaller(list.size, 128));
+  }
+  void expect_with_values(Index row) const {
+    const List list = (*this)[row];
+    prefetch(list.ids, smaller(list.size, 64)), prefetch(list.values, smaller(list.size, 32));
   }
   void add_to(Tally& tally, Index row, float amount) const {
     const List list = (*this)[row];
@@ -155,7 +159,7 @@ class Adjacency {
       list = cut.list();
     }
     capped_[number] = list;
-    sizes_[number] = list.size;
+    sizes_[number] = list.size, roots_[number] = std::sqrt(float(larger(list.size, 1)));
   }
 
   std::vector<Index> evenly_spaced(List list) const {
@@ -183,6 +187,7 @@ class Adjacency {
   std::vector<Row> rows_;
   std::vector<List> capped_;
   std::vector<Id> sizes_;
+  std::vector<float> roots_;
   std::unordered_map<Id, Row> cut_rows_;
   std::vector<Change> changes_;
 };

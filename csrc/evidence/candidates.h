@@ -1,8 +1,6 @@
 // The names of the counts, a request, and the table of counts that is built for it.
 #pragma once
 
-#include <array>
-
 #include "cpu/simd.h"
 #include "evidence/graph.h"
 
@@ -117,7 +115,8 @@ struct Request {
 class Candidates {
  public:
   void reset(Index catalog, Index width) {
-    for (Index c = 0; c < size_; ++c) slots_[items_[c]] = -1;
+    Id* slots = slots_.data();
+    std::for_each(items(), items() + size_, [=](Id item) { slots[item] = -1; });
     if (Index(slots_.size()) < catalog) slots_.resize(catalog, -1);
     size_ = 0, width_ = width;
   }
@@ -132,32 +131,49 @@ class Candidates {
 
   // The item's row, which starts at zero. It stays valid until the next call.
   DAGA_INLINE float* include(Index item) {
-    if (!has(item)) {
-      if (size_ == Index(items_.size())) make_room();
-      items_[size_] = item, slots_[item] = size_;
-      if (width_ == kPlainCounts)
-        memcpy(row(size_), blank_.data(), kPlainCounts * sizeof(float));
-      else
-        memcpy(row(size_), blank_.data(), sizeof blank_);
-      ++size_;
-    }
+    if (const Id id = item; !has(item)) include(&id, 1);
     return row(slots_[item]);
   }
 
-  // The `limit` best items of a tally that are no candidates yet.
-  void include_best(Tally& tally, Index limit) {
-    auto unlisted = [&](Index item, float weight) { return has(item) ? 0 : weight; };
-    for (const uint64_t key : tally.best(limit, unlisted)) include(RankKey::item(key));
+  // Calls `f(row, visits)` for each item of the list, once all are included.
+  template <class F>
+  DAGA_INLINE void include(List list, F f) {
+    include(list.ids, list.size);
+    const Id* slots = slots_.data();
+    float* rows = counts_.data();
+    for (Index e = 0, width = width_; e < list.size; ++e)
+      f(rows + slots[list.ids[e]] * width, list.values[e]);
+  }
+
+  // The `limit` best items of a Tally or a Reached that are no candidates yet.
+  template <class Weights>
+  void include_best(Weights& weights, Index limit) {
+    auto unlisted = [&](Index item, float weight) { return weight * !has(item); };
+    best_.clear();
+    for (const uint64_t key : weights.best(limit, unlisted)) best_.push_back(RankKey::item(key));
+    include(best_.data(), best_.size());
   }
 
  private:
-  void make_room() {
-    items_.resize(2 * size_ + 1024);
+  DAGA_INLINE void include(const Id* ids, Index count) {
+    if (size_ + count > Index(items_.size())) make_room(size_ + count);
+    Id *slots = slots_.data(), *items = items_.data(), end = size_;
+    for (Index e = 0; e < count; ++e) {  // with no branch, which could not be foreseen
+      const Id item = ids[e], known = slots[item], is_new = known < 0;
+      items[end] = item, slots[item] = known + (-is_new & (end + 1));
+      end += is_new;
+    }
+    if (end > size_) memset(row(size_), 0, (end - size_) * width_ * sizeof(float));
+    size_ = end;
+  }
+
+  void make_room(Index candidates) {
+    items_.resize(2 * candidates + 1024);
     counts_.resize(items_.size() * kAllCounts);
   }
 
-  std::array<float, kAllCounts> blank_{};  // copying zeros is quicker than writing them
   std::vector<Id> items_, slots_;          // slots_: each item's place in items_, or -1
+  std::vector<Id> best_;
   std::vector<float> counts_;
   Index size_ = 0, width_ = kPlainCounts;
 };

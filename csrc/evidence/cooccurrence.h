@@ -9,37 +9,84 @@
 
 namespace daga {
 
-class Cooccurrence {
+// The items of the neighbours, each with its sums. These lie side by side, so they stay in cache.
+class Reached {
  public:
   struct alignas(32) Sums {
     float groups_like_own = 0, nearest_like_own = 0, focused_like_own = 0, regressed_own = 0;
-    float users_like_own = 0, users_like_members = 0, nearest_like_members = 0, padding = 0;
+    float users_like_own = 0, users_like_members = 0, nearest_like_members = 0;
+    float weight = 0;  // of all neighbours who have the item
   };
+
+  void reset(Index items) {
+    Id* slots = slots_.data();
+    std::for_each(items_.data() + 1, items_.data() + end_, [=](Id item) { slots[item] = 0; });
+    std::fill_n(sums_.begin(), end_, Sums{});
+    end_ = 1;
+    if (Index(slots_.size()) < items) slots_.resize(items);
+  }
+
+  const Sums& operator[](Index item) const { return sums_[slots_[item]]; }
+
+  // To each item of a neighbour's list.
+  void add(List list, const Sums& amounts) {
+    if (end_ + list.size > Index(sums_.size()))
+      sums_.resize(2 * (end_ + list.size)), items_.resize(sums_.size());
+    typedef float Eight __attribute__((vector_size(sizeof(Sums))));
+    const Eight more = *reinterpret_cast<const Eight*>(&amounts);
+    Eight* sums = reinterpret_cast<Eight*>(sums_.data());
+    Id *slots = slots_.data(), *items = items_.data(), end = end_;
+    for (Index e = 0; e < list.size; ++e) {  // with no branch, which could not be foreseen
+      const Id item = list.ids[e], known = slots[item], slot = known | (end & -(known == 0));
+      items[end] = item, slots[item] = slot;
+      end += known == 0;
+      sums[slot] += more;
+    }
+    end_ = end;
+  }
+
+  template <class F>
+  void each(F f) {
+    for (Index slot = 1; slot < end_; ++slot) f(items_[slot], sums_[slot]);
+  }
+
+  // As Tally's, by weight.
+  template <class Score>
+  std::vector<uint64_t>& best(Index limit, Score score) {
+    const Id* items = items_.data() + 1;
+    ranking_.read(items, end_ - 1, [=, sums = sums_.data() + 1](Index i) { return score(items[i], sums[i].weight); });
+    return ranking_.best(limit);
+  }
+
+ private:
+  std::vector<Id> slots_;  // by item. Slot 0 is for those not reached, and stays zero.
+  std::vector<Id> items_ = std::vector<Id>(1);
+  std::vector<Sums> sums_ = std::vector<Sums>(1);
+  Index end_ = 1;
+  Ranking ranking_;
+};
+
+class Cooccurrence {
+ public:
+  using Sums = Reached::Sums;
   struct Neighbour {
     Index owner;
     float weight, sharp;  // similarity and its sixth power, each as a share of all
   };
   std::vector<uint64_t> profile;  // RankKeys of (weight, item)
-  Tally reached;                  // the items that have sums
+  Reached reached;
 
   void reset(Index items) {
-    reached.each([&](Index item) { sums_[item] = {}; });
     reached.reset(items);
-    if (Index(sums_.size()) < items) sums_.resize(items), wanted_.resize(items);
+    if (Index(wanted_.size()) < items) wanted_.resize(items);
   }
 
-  const Sums& operator[](Index item) const { return sums_[item]; }
+  const Sums& operator[](Index item) const { return reached[item]; }
 
   // The `limit` candidates with the highest positive count.
   void choose_profile(const Candidates& found, Count by, Index limit) {
-    profile.resize(found.size());
-    Index size = 0;
-    for (Index c = 0; c < found.size(); ++c) {
-      profile[size] = RankKey::of(found.row(c)[by], found.item(c));
-      size += found.row(c)[by] > 0;
-    }
-    if (size > limit) keep_largest(profile.data(), size, limit);
-    profile.resize(smaller(size, limit));
+    ranking_.read(found.items(), found.size(), [&](Index c) { return found.row(c)[by]; });
+    profile = ranking_.best(limit);
   }
 
   // The owners most like the profile, nearest first, until their lists hold `budget` items.
@@ -52,9 +99,14 @@ class Cooccurrence {
       owners_of.add_to(owners_, item, RankKey::score(key) / std::sqrt(1.f + owners_of.size(item)));
     }
     owners_.exclude(skip, skips);
-    auto& best = owners_.best(smaller(kNeighbours, budget / 3), [&](Index owner, float shared) {
-      return shared / std::sqrt(float(larger(items_of.size(owner), 1)));
-    });
+    Ranking& owners = owners_.ranked(
+        [&](Index owner, float shared) { return shared / items_of.root_of_size(owner); });
+    const Index most = smaller(kNeighbours, budget / 3);
+    auto& few = owners.best(smaller(kFewNeighbours, most));
+    Index held = 0;
+    for (const uint64_t key : few) held += items_of.size(RankKey::item(key));
+    const bool too_few = held < budget && Index(few.size()) == kFewNeighbours;
+    auto& best = too_few ? owners.best(most) : few;
     std::sort(best.begin(), best.end(), std::greater<>());
     found_.clear();
     float total = 0, sharp_total = 0;
@@ -71,16 +123,9 @@ class Cooccurrence {
   }
 
   // Adds `amounts` to each of a neighbour's items.
-  void spread(List list, float weight, const Sums& amounts) {
-    reached.add(list.ids, list.size, weight);
-    Sums* sums = sums_.data();
-    typedef float Half __attribute__((vector_size(16)));
-    const Half* halves = reinterpret_cast<const Half*>(&amounts);
-    const Half low = halves[0], high = halves[1];
-    for (Index e = 0; e < list.size; ++e) {
-      Half* to = reinterpret_cast<Half*>(sums + list.ids[e]);
-      to[0] += low, to[1] += high;
-    }
+  void spread(List list, float weight, Sums amounts) {
+    amounts.weight = weight;
+    reached.add(list, amounts);
   }
 
   // Sets `regressed_own` to the ridge regression of the profile on the last neighbours found, which
@@ -100,8 +145,8 @@ class Cooccurrence {
         for (Index e = 0; e < list.size; ++e) wanted_[list.ids[e]] -= step;
       }
     for (const uint64_t key : profile) wanted_[RankKey::item(key)] -= 1;
-    reached.each([&](Index item) {
-      sums_[item].regressed_own =
+    reached.each([&](Index item, Sums& sums) {
+      sums.regressed_own =
           std::max(0.02f - wanted_[item], 0.f);  // the offset keeps a slight "no"
       wanted_[item] = 0;
     });
@@ -110,9 +155,10 @@ class Cooccurrence {
 
  private:
   static constexpr int kNeighbours = 128, kSweeps = 3;
+  static constexpr int kFewNeighbours = 32;  // often enough to fill the budget
   Tally owners_;
+  Ranking ranking_;
   std::vector<Neighbour> found_;
-  std::vector<Sums> sums_;     // by item
   std::vector<float> wanted_;  // by item: the profile, less the regression so far
 };
 

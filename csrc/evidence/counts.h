@@ -16,6 +16,11 @@ class PlainCounter {
   // Includes the items of the members and of overlapping groups, and `related` more.
   void gather(const Graph& graph, const Request& request, Index related, Candidates& found) {
     totals_ = {};
+    for (Index m = 0; m < request.size; ++m) {
+      graph.histories.expect_with_values(request.users[m]);
+      graph.company.expect_with_values(request.users[m]);
+      graph.user_groups.expect(request.users[m]);
+    }
     count_members(graph, request, found);
     count_groups(graph, request, found);
     count_related(graph, request, related, found);
@@ -23,41 +28,41 @@ class PlainCounter {
 
   // Once every candidate is known.
   void complete(const Graph& graph, const Request& request, Candidates& found) const {
-    for (Index c = 0; c < found.size(); ++c) {
+    constexpr Index kAhead = 24;
+    const Index size = found.size();
+    const Totals totals = totals_;
+    const float members = request.size, at_least_one = larger(request.size, 1);
+    for (Index c = 0; c < size; ++c) {
+      if (c + kAhead < size) __builtin_prefetch(&graph.popularity[found.item(c + kAhead)]);
       float* row = found.row(c);
       const Index item = found.item(c);
-      const Cooccurrence::Sums& like = cooccurrence_[item];
+      const Cooccurrence::Sums like = cooccurrence_[item];
       row[groups_like_own] = like.groups_like_own, row[nearest_like_own] = like.nearest_like_own;
       row[users_like_own] = like.users_like_own, row[users_like_members] = like.users_like_members;
       row[nearest_like_members] = like.nearest_like_members;
       row[focused_like_own] = like.focused_like_own, row[regressed_own] = like.regressed_own;
-      row[share_of_members] = row[members_with_item] / larger(request.size, 1);
-      row[group_size] = request.size, row[own_total] = totals_.own;
-      row[history_total] = totals_.history, row[company_total] = totals_.company;
-      row[overlap_total] = totals_.overlap;
-      const Popularity& popularity = graph.popularity[item];
+      row[share_of_members] = row[members_with_item] / at_least_one;
+      row[group_size] = members, row[own_total] = totals.own;
+      row[history_total] = totals.history, row[company_total] = totals.company;
+      row[overlap_total] = totals.overlap;
+      const Popularity popularity = graph.popularity[item];
       row[item_users] = popularity.users, row[item_groups] = popularity.groups;
       row[item_visits] = popularity.visits, row[item_recent_visits] = popularity.recent_visits;
     }
   }
 
  private:
-  template <class F>
-  static void each_item(List list, Candidates& found, F f) {
-    for (Index e = 0; e < list.size; ++e) f(found.include(list.ids[e]), list.values[e]);
-  }
-
   void count_members(const Graph& graph, const Request& request, Candidates& found) {
     for (Index m = 0; m < request.size; ++m) {
       const List history = request.history(graph, m), company = graph.company[request.users[m]];
       const float focus = 1 / std::sqrt(float(history.size)), part = 1.f / company.size;
-      each_item(history, found, [&](float* row, Visits visits) {
+      found.include(history, [=](float* row, Visits visits) {
         row[members_with_item] += 1;
         row[focused_members] += focus;
         row[member_visits] += visits.count;
         row[recent_member_visits] += visits.recent;
       });
-      each_item(company, found, [&](float* row, Visits visits) {
+      found.include(company, [=](float* row, Visits visits) {
         row[members_in_company] += 1;
         row[visits_in_company] += visits.count;
         row[share_in_company] += visits.count * part;
@@ -68,7 +73,7 @@ class PlainCounter {
   }
 
   void count_groups(const Graph& graph, const Request& request, Candidates& found) {
-    each_item(graph.visits[request.group], found, [&](float* row, Visits visits) {
+    found.include(graph.visits[request.group], [=](float* row, Visits visits) {
       row[own_visits] = visits.count;
       row[recent_own_visits] = visits.recent;
     });
@@ -79,13 +84,13 @@ class PlainCounter {
       return g == request.group ? 0 : shared / (request.size + graph.members.size(g) - shared);
     };
     const auto& overlapping = groups_.best(kOverlapping, jaccard);
-    for (const uint64_t key : overlapping) graph.visits.expect(RankKey::item(key));
+    for (const uint64_t key : overlapping) graph.visits.expect_with_values(RankKey::item(key));
     for (const uint64_t key : overlapping) {
       const Index g = RankKey::item(key);
       const float overlap = RankKey::score(key), weight = overlap * overlap, shared = groups_[g];
       const float focus = weight / graph.visits.size(g), inside = shared == graph.members.size(g);
       totals_.overlap += weight;
-      each_item(graph.visits[g], found, [&](float* row, Visits visits) {
+      found.include(graph.visits[g], [=](float* row, Visits visits) {
         row[overlapping_groups] += weight;
         row[close_groups] += shared >= 2;
         row[focused_groups] += focus * visits.count;
@@ -126,7 +131,7 @@ class PlainCounter {
     found.include_best(co.reached, related + 4 * own);
   }
 
-  struct {
+  struct Totals {
     float own, history, company, overlap;
   } totals_;
   Tally groups_;

@@ -54,14 +54,19 @@ class Lifter {
   void fold_constants(const LiftNetwork& network, const Candidates& found) {
     const Index hidden = network.hidden;
     const float* first_row = found.row(0);
+    uint32_t differs[kAllCounts + kLanes];
+    each_word_vector<false>(network.counts, [&](Index i, Index n) {
+      const Bits first = Bits(load(first_row + i, n));
+      Bits changed{};
+      for (Index c = 1; c < found.size(); ++c) changed |= first ^ Bits(load(found.row(c) + i, n));
+      memcpy(differs + i, &changed, sizeof changed);
+    });
     bias_ = network.b1;
     varying_.clear(), weights_.clear();
     for (Index count = 0; count < network.counts; ++count) {
       const float* weights = network.w1.data() + count * hidden;
       if (std::all_of(weights, weights + hidden, [](float weight) { return weight == 0; })) continue;
-      Index c = 1;
-      while (c < found.size() && found.row(c)[count] == first_row[count]) ++c;
-      if (c < found.size()) {
+      if (differs[count]) {
         varying_.push_back(count);
         weights_.insert(weights_.end(), weights, weights + hidden);
         continue;

@@ -5,17 +5,18 @@
 #include <cmath>
 #include <vector>
 
-#include "shared/select.h"
+#include "evidence/ranking.h"
 
 namespace daga {
-
-using Id = int32_t;
 
 class Tally {
  public:
   // Forgets every sum. Only growing `ids` costs time in proportion to it.
   void reset(Index ids) {
-    for (Index i = 0; i < count_; ++i) sums_[touched_[i]] = 0;
+    if (count_ > Index(sums_.size()) / 16)
+      std::fill(sums_.begin(), sums_.end(), 0.f);
+    else
+      for (Index i = 0; i < count_; ++i) sums_[touched_[i]] = 0;
     count_ = 0;
     if (Index(sums_.size()) < ids) sums_.resize(ids), touched_.resize(ids + 1);
   }
@@ -41,30 +42,24 @@ class Tally {
 
   float operator[](Index id) const { return sums_[id]; }
 
-  template <class F>
-  void each(F f) const {
-    for (Index i = 0; i < count_; ++i) f(touched_[i]);
+  // By `score(id, sum)`. It is good until the tally changes.
+  template <class Score>
+  Ranking& ranked(Score score) {
+    const Id* ids = touched_.data();
+    ranking_.read(ids, count_, [=, sums = sums_.data()](Index i) { return score(ids[i], sums[ids[i]]); });
+    return ranking_;
   }
 
   // The RankKeys of the `limit` ids with the highest positive `score(id, sum)`, in no order.
   template <class Score>
   std::vector<uint64_t>& best(Index limit, Score score) {
-    keys_.resize(count_);
-    Index n = 0;
-    for (Index i = 0; i < count_; ++i) {
-      const float value = score(touched_[i], sums_[touched_[i]]);
-      keys_[n] = RankKey::of(value, touched_[i]);
-      n += value > 0;
-    }
-    if (n > limit && limit > 0) keep_largest(keys_.data(), n, limit);
-    keys_.resize(smaller(n, limit));
-    return keys_;
+    return ranked(score).best(limit);
   }
 
  private:
   std::vector<float> sums_;
   std::vector<Id> touched_;
-  std::vector<uint64_t> keys_;
+  Ranking ranking_;
   Index count_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -34,8 +35,8 @@ class Lists:
 
     @classmethod
     def of(cls, lists: list) -> Self:
-        items = np.array([item for one in lists for item in one], np.int64)
-        return cls(items, offsets_of(np.array([len(one) for one in lists], np.int64)))
+        items = np.fromiter(chain.from_iterable(lists), np.int64)
+        return cls(items, offsets_of(np.fromiter(map(len, lists), np.int64)))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -92,9 +92,10 @@ def rows_of(
     group, rank = np.nonzero(listed)
     missing = items[listed] < 0
     numbers = pa.array(items[listed], mask=missing)
-    remarks = [
-        notes.get(i, "" if items[i, 0] >= 0 else "no item remains") for i in range(len(names))
-    ]
+    remarks = [""] * len(names)
+    empty = np.flatnonzero(items[:, 0] < 0).tolist()
+    for row, note in (dict.fromkeys(empty, "no item remains") | notes).items():
+        remarks[row] = note
     columns = {
         "group": pa.array(names, pa.string()).take(group),
         "rank": pa.array(rank + 1, mask=missing),

@@ -17,7 +17,7 @@ from .situation import situated
 _Rating = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 
 
-@dataclass
+@dataclass(slots=True)
 class Request:
     """One group: its members, a known group's id, or both, in which case the members count."""
 
@@ -46,7 +46,7 @@ class Resolved:
 
 
 def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
-    users, known_items = index.user_ids.lookup, index.item_ids.lookup
+    users = index.user_ids.lookup
     rosters, ids = [], []
     histories: list[dict[int, float]] = []  # each newcomer's items, with their ratings
     found = Resolved(Groups(Lists.of([]), np.zeros(0, np.int64)))
@@ -57,13 +57,7 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
         except KeyError:
             roster = sorted({users[name] for name in names if name in users})
             found.unknown[i] = sorted({name for name in names if name not in users})
-        newcomers = []
-        for items in map(_rated_items, request.newcomers):
-            found.unknown_items += [item for item, _ in items if item not in known_items]
-            if known := {
-                known_items[item]: rating for item, rating in items if item in known_items
-            }:
-                newcomers.append(dict(sorted(known.items())))
+        newcomers = _newcomers(index, request, found.unknown_items) if request.newcomers else ()
         if names or request.group is None:
             if roster and not newcomers:
                 group = index.group_of(roster)
@@ -73,8 +67,9 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
             found.errors[i] = f"unknown group {text(request.group)!r}"
         if not (names or request.group is not None or request.newcomers):
             found.errors[i] = "no members, group or newcomers were given"
-        roster += [-1 - len(histories) - n for n in range(len(newcomers))]
-        histories += newcomers
+        for history in newcomers:
+            roster.append(-1 - len(histories))
+            histories.append(history)
         if not roster and group < 0:
             found.fallback.append(i)
         rosters.append(roster)
@@ -89,6 +84,16 @@ def resolve(index: Index, requests: list[Request], query: Query) -> Resolved:
             newcomer_ratings=np.array(ratings, np.float32),
         )
     return found
+
+
+def _newcomers(index: Index, request: Request, unknown: list[str]) -> list[dict[int, float]]:
+    """The histories of those who have a known item. Their other items join `unknown`."""
+    numbers, histories = index.item_ids.lookup, []
+    for items in map(_rated_items, request.newcomers):
+        unknown += [item for item, _ in items if item not in numbers]
+        if known := {numbers[item]: rating for item, rating in items if item in numbers}:
+            histories.append(dict(sorted(known.items())))
+    return histories
 
 
 def _rated_items(newcomer: Iterable[object]) -> list[tuple[str, float]]:
