@@ -95,6 +95,13 @@ DAGA_INLINE Vec on_log_scale(Vec counts, Vec gains) {
   return __builtin_convertvector(above_one, Vec) * 0x1p-25f;
 }
 
+// As the Search of ops/counts/signature.py.
+struct Search {
+  Index related, related_per_item, neighbours;
+  float regression_step;
+  bool regression_by_rarity;
+};
+
 struct Request {
   const Index* users;  // -1 - n stands for the n-th newcomer
   Index size, group;   // -1 for a group never seen

@@ -69,6 +69,7 @@ class Reached {
 class Cooccurrence {
  public:
   using Sums = Reached::Sums;
+  static constexpr Index kNeighbours = 128;
   struct Neighbour {
     Index owner;
     float weight, sharp;  // similarity and its sixth power, each as a share of all
@@ -78,7 +79,7 @@ class Cooccurrence {
 
   void reset(Index items) {
     reached.reset(items);
-    if (Index(wanted_.size()) < items) wanted_.resize(items);
+    if (Index(residuals_.size()) < items) residuals_.resize(items);
   }
 
   const Sums& operator[](Index item) const { return reached[item]; }
@@ -91,7 +92,7 @@ class Cooccurrence {
 
   // The owners most like the profile, nearest first, until their lists hold `budget` items.
   const std::vector<Neighbour>& nearest(const Adjacency& owners_of, const Adjacency& items_of,
-                                        const Index* skip, Index skips, Index budget) {
+                                        const Index* skip, Index skips, Index budget, Index limit = kNeighbours) {
     owners_.reset(items_of.count());
     for (const uint64_t key : profile) owners_of.expect(RankKey::item(key));
     for (const uint64_t key : profile) {
@@ -101,7 +102,7 @@ class Cooccurrence {
     owners_.exclude(skip, skips);
     Ranking& owners = owners_.ranked(
         [&](Index owner, float shared) { return shared / items_of.root_of_size(owner); });
-    const Index most = smaller(kNeighbours, budget / 3);
+    const Index most = smaller(limit, budget / 3);
     auto& few = owners.best(smaller(kFewNeighbours, most));
     Index held = 0;
     for (const uint64_t key : few) held += items_of.size(RankKey::item(key));
@@ -128,38 +129,53 @@ class Cooccurrence {
     reached.add(list, amounts);
   }
 
-  // Sets `regressed_own` to the ridge regression of the profile on the last neighbours found, which
+  // Sets `regressed_own` to the ridge regression of the profile on the groups last found, which
   // must have been spread. This is EASE's score, from those neighbours alone: unlike a plain sum,
   // it does not count twice what two neighbours have in common.
-  void regress(const Adjacency& lists) {
-    for (const uint64_t key : profile) wanted_[RankKey::item(key)] = 1;
-    const float penalty = 1 + profile.size();
-    std::array<float, kNeighbours> weights{};
+  void regress(const Graph& graph, const Search& search) {
+    if (found_.empty()) return;
+    auto weight_of = [&](Index item) {
+      return search.regression_by_rarity ? 1 / std::sqrt(1 + graph.popularity[item].groups) : 1;
+    };
+    Residual* residuals = residuals_.data();
+    reached.each([&](Index item, Sums&) { residuals[item] = {0, weight_of(item)}; });
+    float total = 0;
+    for (const uint64_t key : profile) {
+      const float weight = weight_of(RankKey::item(key));
+      residuals[RankKey::item(key)] = {weight, weight}, total += weight;
+    }
+    const float penalty = total + total / profile.size();
+    coefficients_.assign(found_.size(), 0);
     for (int sweep = 0; sweep < kSweeps; ++sweep)
       for (size_t n = 0; n < found_.size(); ++n) {
-        const List list = lists[found_[n].owner];
-        float missing = -penalty * weights[n];
-        for (Index e = 0; e < list.size; ++e) missing += wanted_[list.ids[e]];
-        const float step = (sweep ? 1 : 0.25f) * missing / (list.size + penalty);
-        weights[n] += step;
-        for (Index e = 0; e < list.size; ++e) wanted_[list.ids[e]] -= step;
+        const List list = graph.visits[found_[n].owner];
+        float missing = -penalty * coefficients_[n], length = 0;
+        for (Index e = 0; e < list.size; ++e)
+          missing += residuals[list.ids[e]].weighted, length += residuals[list.ids[e]].weight;
+        const float step = (sweep ? 1 : 0.25f) * search.regression_step * missing / (length + penalty);
+        coefficients_[n] += step;
+        for (Index e = 0; e < list.size; ++e)
+          residuals[list.ids[e]].weighted -= step * residuals[list.ids[e]].weight;
       }
-    for (const uint64_t key : profile) wanted_[RankKey::item(key)] -= 1;
-    reached.each([&](Index item, Sums& sums) {
-      sums.regressed_own =
-          std::max(0.02f - wanted_[item], 0.f);  // the offset keeps a slight "no"
-      wanted_[item] = 0;
+    for (const uint64_t key : profile)
+      residuals[RankKey::item(key)].weighted -= residuals[RankKey::item(key)].weight;
+    reached.each([&](Index item, Sums& sums) {  // the offset keeps a slight "no"
+      sums.regressed_own = std::max(0.02f - residuals[item].weighted / residuals[item].weight, 0.f);
     });
-    for (const uint64_t key : profile) wanted_[RankKey::item(key)] = 0;
   }
 
  private:
-  static constexpr int kNeighbours = 128, kSweeps = 3;
+  static constexpr int kSweeps = 3;
   static constexpr int kFewNeighbours = 32;  // often enough to fill the budget
+  struct Residual {
+    float weighted;  // the profile less the regression so far, times the item's weight
+    float weight;
+  };
   Tally owners_;
   Ranking ranking_;
   std::vector<Neighbour> found_;
-  std::vector<float> wanted_;  // by item: the profile, less the regression so far
+  std::vector<float> coefficients_;  // of each neighbour
+  std::vector<Residual> residuals_;  // by item
 };
 
 }  // namespace daga

@@ -13,8 +13,8 @@ class PlainCounter {
   static constexpr Index kOwnProfile = 512, kMembersProfile = 48;  // items to find the like by
   static constexpr Index kBudget = 1200;  // the neighbours' items that the members' search reads
 
-  // Includes the items of the members and of overlapping groups, and `related` more.
-  void gather(const Graph& graph, const Request& request, Index related, Candidates& found) {
+  // Includes the items of the members and of overlapping groups, and related ones.
+  void gather(const Graph& graph, const Request& request, const Search& search, Candidates& found) {
     totals_ = {};
     for (Index m = 0; m < request.size; ++m) {
       graph.histories.expect_with_values(request.users[m]);
@@ -23,7 +23,7 @@ class PlainCounter {
     }
     count_members(graph, request, found);
     count_groups(graph, request, found);
-    count_related(graph, request, related, found);
+    count_related(graph, request, search, found);
   }
 
   // Once every candidate is known.
@@ -101,22 +101,24 @@ class PlainCounter {
     }
   }
 
-  void count_related(const Graph& graph, const Request& request, Index related, Candidates& found) {
+  void count_related(const Graph& graph, const Request& request, const Search& search, Candidates& found) {
     Cooccurrence& co = cooccurrence_;
     co.reset(graph.item_count());
     co.choose_profile(found, own_visits, kOwnProfile);
     // The more a group has done, the further down the ranking its next visit may lie.
-    const Index own = co.profile.size(), budget = own ? 400 + 128 * own : 0;
+    const Index own = co.profile.size();
+    auto budget = [=](Index neighbours) { return own ? 400 + neighbours * own : 0; };
+    const Index groups = smaller(search.neighbours, Cooccurrence::kNeighbours + own);
     for (const auto& [g, weight, sharp] :
-         co.nearest(graph.item_groups, graph.visits, &request.group, 1, budget)) {
+         co.nearest(graph.item_groups, graph.visits, &request.group, 1, budget(groups), groups)) {
       Cooccurrence::Sums amounts;
       amounts.groups_like_own = weight, amounts.nearest_like_own = sharp;
       amounts.focused_like_own = weight / graph.visits.size(g);
       co.spread(graph.visits[g], weight, amounts);
     }
-    co.regress(graph.visits);
+    co.regress(graph, search);
     for (const auto& [user, weight, sharp] :
-         co.nearest(graph.item_users, graph.histories, request.users, request.size, budget / 4)) {
+         co.nearest(graph.item_users, graph.histories, request.users, request.size, budget(Cooccurrence::kNeighbours) / 4)) {
       Cooccurrence::Sums amounts;
       amounts.users_like_own = weight;
       co.spread(graph.histories[user], weight, amounts);
@@ -128,7 +130,7 @@ class PlainCounter {
       amounts.users_like_members = weight, amounts.nearest_like_members = sharp;
       co.spread(graph.histories[user], weight, amounts);
     }
-    found.include_best(co.reached, related + 4 * own);
+    found.include_best(co.reached, search.related + search.related_per_item * own);
   }
 
   struct Totals {

@@ -267,13 +267,23 @@ py::tuple serve_all(const Requests& requests, Index width, int threads,
   return py::make_tuple(items, starts, results);
 }
 
-py::tuple count(const Graph& graph, py::handle requests, Index related, bool situated, bool raw,
+Search read_search(py::handle given) {
+  auto size = [&](const char* name) {
+    const Index value = given.attr(name).cast<Index>();
+    require(value >= 0, "a search's sizes must not be negative");
+    return smaller(value, INT32_MAX);
+  };
+  return {size("related"), size("related_per_item"), size("neighbours"),
+          given.attr("regression_step").cast<float>(), given.attr("regression_by_rarity").cast<bool>()};
+}
+
+py::tuple count(const Graph& graph, py::handle requests, py::handle settings, bool situated, bool raw,
                 int threads, const py::function& allocate) {
-  require(related >= 0, "related must not be negative");
+  const Search search = read_search(settings);
   const Index counts = situated ? Index(kAllCounts) : kPlainCounts;
   return serve_all(Requests(graph, requests), counts, threads, allocate,
                    [&](Worker& worker, const Request& request) {
-                     worker.count(graph, request, related, counts);
+                     worker.count(graph, request, search, counts);
                      raw ? worker.keep_raw(counts) : worker.keep_on_log_scale(counts);
                    });
 }
@@ -294,13 +304,13 @@ LiftNetwork read_network(py::handle given) {
   return network;
 }
 
-py::tuple lift(const Graph& graph, py::handle requests, Index related, py::handle weights,
+py::tuple lift(const Graph& graph, py::handle requests, py::handle settings, py::handle weights,
                int threads, const py::function& allocate) {
-  require(related >= 0, "related must not be negative");
+  const Search search = read_search(settings);
   const LiftNetwork network = read_network(weights);
   return serve_all(Requests(graph, requests), 1, threads, allocate,
                    [&](Worker& worker, const Request& request) {
-                     worker.count(graph, request, related, network.counts);
+                     worker.count(graph, request, search, network.counts);
                      worker.keep_lifts(network);
                    });
 }
@@ -330,9 +340,9 @@ PYBIND11_MODULE(MODULE_NAME, module) {
       .def("events", events, py::kw_only(), "of_groups"_a, "rows"_a)
       .def("popularity", popularity)
       .def("kilometres_from", kilometres_from, "latitude"_a, "longitude"_a)
-      .def("count", count, "requests"_a, py::kw_only(), "related"_a, "situated"_a, "raw"_a,
+      .def("count", count, "requests"_a, py::kw_only(), "search"_a, "situated"_a, "raw"_a,
            "threads"_a, "allocate"_a)
-      .def("lift", lift, "requests"_a, py::kw_only(), "related"_a, "network"_a, "threads"_a,
+      .def("lift", lift, "requests"_a, py::kw_only(), "search"_a, "network"_a, "threads"_a,
            "allocate"_a);
 #define DAGA_NAME(name, gain) #name,
   module.attr("PLAIN_COUNTS") = std::vector<std::string>{DAGA_COUNTS(DAGA_NAME)};

@@ -15,9 +15,9 @@ class Worker {
   const Id* items() const { return items_.data(); }
   const float* results() const { return results_.data(); }
 
-  void count(const Graph& graph, const Request& request, Index related, Index counts) {
+  void count(const Graph& graph, const Request& request, const Search& search, Index counts) {
     found_.reset(graph.item_count(), counts);
-    plain_.gather(graph, request, related, found_);
+    plain_.gather(graph, request, search, found_);
     if (counts > kPlainCounts) situation_.gather(graph, request, found_);
     plain_.complete(graph, request, found_);
     if (counts > kPlainCounts) situation_.complete(graph, request, found_);

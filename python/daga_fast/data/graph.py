@@ -100,14 +100,14 @@ class Graph:
         return self._native.popularity()
 
     def count(
-        self, groups: Groups, *, related: int, situated: bool = False, raw: bool = False
+        self, groups: Groups, search: counts.Search, *, situated: bool = False, raw: bool = False
     ) -> counts.Counted:
         requests = self._requests(groups)
-        return counts.count(self._native, requests, related=related, situated=situated, raw=raw)
+        return counts.count(self._native, requests, search, situated=situated, raw=raw)
 
-    def lift(self, groups: Groups, network: counts.Network, *, related: int) -> Lists:
+    def lift(self, groups: Groups, search: counts.Search, network: counts.Network) -> Lists:
         """Each group's candidates, with the network's outputs as values."""
-        return Lists(*counts.lift(self._native, self._requests(groups), network, related=related))
+        return Lists(*counts.lift(self._native, self._requests(groups), search, network))
 
     def _requests(self, groups: Groups) -> counts.Requests:
         members, protocol = groups.members.thinned(MAX_MEMBERS), self._protocol

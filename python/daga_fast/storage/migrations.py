@@ -15,6 +15,14 @@ _PROTOCOL_1 = {
     "joined_histories": "joined",
     "copies": "copies",
 }
+# What format 1's counts did, where a setting now says so.
+_COUNTS_1 = {
+    "related_per_item": 4,
+    "neighbours": 128,
+    "regression_step": 1.0,
+    "regression_by_rarity": False,
+    "item_traits": False,
+}
 
 
 def current_fields(saved_format: int, fields: dict[str, Any]) -> dict[str, Any]:
@@ -28,7 +36,7 @@ def current_fields(saved_format: int, fields: dict[str, Any]) -> dict[str, Any]:
 
 def current_settings(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["daga_fast_format"] == 1 and manifest["model"] == "daga-plus":
-        return {**manifest["settings"], "item_traits": False}  # its new items ranked last
+        return manifest["settings"] | _COUNTS_1
     return manifest["settings"]
 
 
@@ -48,4 +56,5 @@ def _split_into_two_models(weights: Tensors) -> Tensors:
     spread = moved["counts.network.spread"]
     moved["counts.network.varies"] = spread.isfinite()
     moved["counts.network.spread"] = torch.where(spread.isfinite(), spread, 1)
+    moved["counts.network.whitening"] = torch.eye(len(spread))
     return moved

@@ -10,6 +10,7 @@ from ...ops.counts import Network
 
 HIDDEN = 32
 _SPREAD, _GAIN = 0.15, 2.0
+_WHITE_SPREAD, _LEAST_VARIANCE = 0.6, 0.03
 
 
 class CountsNetwork(nn.Module):
@@ -18,6 +19,7 @@ class CountsNetwork(nn.Module):
     mean: Tensor
     spread: Tensor
     varies: Tensor
+    whitening: Tensor
 
     def __init__(self, counts: int) -> None:
         super().__init__()
@@ -34,6 +36,7 @@ class CountsNetwork(nn.Module):
         self.register_buffer("mean", torch.zeros(counts))
         self.register_buffer("spread", torch.ones(counts))
         self.register_buffer("varies", torch.ones(counts, dtype=torch.bool))
+        self.register_buffer("whitening", torch.eye(counts))
 
     def standardise(self, counts: Tensor) -> None:
         """A count that never varies here gets no weight, as its weight could not be learned."""
@@ -43,6 +46,14 @@ class CountsNetwork(nn.Module):
             self.spread.copy_(spread + _SPREAD)
             self.varies.copy_(spread > 1e-5)
 
+    def whiten(self, counts: Tensor) -> None:
+        """After `standardise`. Many counts say nearly the same, and gradient descent is slow to
+        learn from their small differences unless those are magnified."""
+        if len(counts) > 1:
+            scaled = ((counts.to(self.mean) - self.mean) / self.spread * self.varies).double()
+            variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(scaled))
+            self.whitening.copy_(axes * (_WHITE_SPREAD * (variances + _LEAST_VARIANCE).rsqrt()) @ axes.T)
+
     def squared_weights(self) -> Tensor:
         weights = self.hidden["w1"], self.hidden["w2"], self.lift.weight
         return torch.stack([weight.square().sum() for weight in weights]).sum()
@@ -50,7 +61,7 @@ class CountsNetwork(nn.Module):
     def folded(self) -> "Folded":
         """With the standardisation inside the first layer, which saves a pass over the counts."""
         layers = self.hidden
-        first = layers["w1"] / self.spread[:, None] * self.varies[:, None]
+        first = self.whitening @ layers["w1"] / self.spread[:, None] * self.varies[:, None]
         return Folded(
             layers=(first, layers["b1"] - self.mean @ first, layers["w2"], layers["b2"]),
             slopes=_GAIN * self.lift.weight[0],

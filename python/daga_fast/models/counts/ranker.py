@@ -99,7 +99,7 @@ class Counts(Ranker):
 
     def scores(self, index: Index, groups: Groups) -> LinearScores:
         (graph, groups), prior = self._as_trained(index, groups), self._prior(index)
-        candidates = graph.lift(groups, self._weights.network, related=self.settings.related_items)
+        candidates = graph.lift(groups, self.settings.search, self._weights.network)
         if self.timed:
             theirs = prior.cpu().numpy()[candidates.items]
             candidates = candidates.with_values(candidates.values - theirs)
@@ -149,8 +149,7 @@ class Counts(Ranker):
         return [dict(zip(FAMILIES, row, strict=True)) for row in drops]
 
     def _count(self, graph: Graph, groups: Groups, *, raw: bool = False) -> Counted:
-        related = self.settings.related_items
-        return graph.count(groups, related=related, situated=self.situated, raw=raw)
+        return graph.count(groups, self.settings.search, situated=self.situated, raw=raw)
 
     def _as_trained(self, index: Index, groups: Groups) -> tuple[Graph, Groups]:
         """If no group returned in training, as when each booking has its own id, an earlier one of

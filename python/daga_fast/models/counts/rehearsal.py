@@ -81,7 +81,9 @@ class Rehearsals:
     def standardise(self) -> None:
         batches = self.batches(np.random.default_rng(0))[:8]
         if batches:
-            self.network.standardise(torch.cat([self._count(batch).counts for batch in batches]))
+            counts = torch.cat([self._count(batch).counts for batch in batches])
+            self.network.standardise(counts)
+            self.network.whiten(counts)
             with torch.no_grad():  # as for the counts: recency, where there are no times
                 self.network.prior.weight.mul_(self._popularity.inputs.any(0))
 
@@ -93,8 +95,7 @@ class Rehearsals:
             self._round = batch.round
             self._popularity = _Popularity(self._graph.popularity(), self._device)
         groups: Groups = batch.round.groups.take(batch.rows)
-        related = self.settings.related_items
-        return self._graph.count(groups, related=related, situated=self.situated)
+        return self._graph.count(groups, self.settings.search, situated=self.situated)
 
     def loss(self, batch: Batch) -> Tensor:
         """Cross-entropy over the whole catalogue, in which only the candidates need a lift."""

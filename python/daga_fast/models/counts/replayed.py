@@ -75,10 +75,10 @@ class ReplayedRequests:
         """Requests whose answer is no candidate teach nothing, and are left out."""
         groups, answers = self._requests(count, rng)
         groups, horizons = self._varied(groups, rng)
-        examples, related = [], self.settings.related_items
+        examples, search = [], self.settings.search
         for index, rows in self._replay.states(horizons):
             items, offsets, counts = index.graph.count(
-                groups.take(rows), related=related, situated=True
+                groups.take(rows), search, situated=True
             )
             for row, answer in enumerate(answers[rows].tolist()):
                 own = slice(offsets[row], offsets[row + 1])

@@ -5,7 +5,7 @@ docs/models.md and docs/timed.md say what each count is.
 
 from .cpu import MAX_HISTORY, PLAIN_COUNTS, SITUATION_COUNTS, Graph, Party, count, lift
 from .plain import reference
-from .signature import Counted, Network, Requests
+from .signature import Counted, Network, Requests, Search
 
 __all__ = [
     "MAX_HISTORY",
@@ -16,6 +16,7 @@ __all__ = [
     "Network",
     "Party",
     "Requests",
+    "Search",
     "count",
     "lift",
     "reference",

@@ -8,7 +8,7 @@ import torch
 
 from ...runtime import empty
 from ...runtime.cpu import CpuBackend
-from .signature import Counted, Lifted, Network, Requests
+from .signature import Counted, Lifted, Network, Requests, Search
 
 _ISA = CpuBackend().isa.removesuffix("_bf16")  # the counts are in float32
 _native = importlib.import_module(f"daga_fast._evidence_{_ISA}")
@@ -22,18 +22,16 @@ MAX_HISTORY: int = _native.MAX_HISTORY
 
 
 def count(
-    graph: Graph, requests: Requests, *, related: int, situated: bool = False, raw: bool = False
+    graph: Graph, requests: Requests, search: Search, *, situated: bool = False, raw: bool = False
 ) -> Counted:
     """Each request's candidates and their counts, on a log scale unless `raw`.
 
     Args:
-        related: how many co-occurring items become candidates, beside four for each item that the
-            group has visited and the items of the members and of overlapping groups.
         situated: also SITUATION_COUNTS, after PLAIN_COUNTS, and the candidates that they suggest.
     """
     items, offsets, counts = graph.count(
         requests,
-        related=related,
+        search=search,
         situated=situated,
         raw=raw,
         threads=torch.get_num_threads(),
@@ -42,12 +40,12 @@ def count(
     return Counted(items, offsets, torch.from_numpy(counts))
 
 
-def lift(graph: Graph, requests: Requests, network: Network, *, related: int) -> Lifted:
+def lift(graph: Graph, requests: Requests, search: Search, network: Network) -> Lifted:
     """The candidates of `count`, each with the network's output for its counts, which are never
     stored."""
     items, offsets, lifts = graph.lift(
         requests,
-        related=related,
+        search=search,
         network=network,
         threads=torch.get_num_threads(),
         allocate=_allocate,

@@ -22,6 +22,16 @@ class Requests:
     contexts: np.ndarray | None = None  # [requests, contexts]: values, -1 for none
 
 
+class Search(NamedTuple):
+    """How the items are found that occur with a group's own, and its members'."""
+
+    related: int  # such items that become candidates
+    related_per_item: int  # and so many more for each item of the group's own
+    neighbours: int  # the most groups that its own items are regressed on
+    regression_step: float  # the share of an exact step of coordinate descent
+    regression_by_rarity: bool  # whether an item weighs 1 / sqrt(1 + its groups) there, or 1
+
+
 class Counted(NamedTuple):
     items: np.ndarray  # each request's candidates, end to end
     offsets: np.ndarray  # [requests + 1]
