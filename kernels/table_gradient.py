@@ -1,5 +1,6 @@
 """An item table's gradient from that of its 16-bit logits: stored, or handed straight to Adam."""
 
+import math
 from typing import Protocol
 
 import torch
@@ -11,6 +12,7 @@ from .arguments import require
 from .tiles import load_tile, product, store_tile
 
 TILE = 64
+LOG_BETA1, LOG_BETA2 = tl.constexpr(math.log(0.9)), tl.constexpr(math.log(0.999))
 
 
 class AdamState(Protocol):
@@ -73,7 +75,7 @@ def store_kernel(
 
 
 @triton.jit
-def _one_minus_exp(a: tl.tensor) -> tl.tensor:
+def one_minus_exp(a: tl.tensor) -> tl.tensor:
     """Near zero the difference cancels, and the series is exact to float32."""
     return tl.where(a > -0.05, -a * (1 + a / 2 * (1 + a / 3 * (1 + a / 4))), 1 - tl.exp(a))
 
@@ -99,8 +101,8 @@ def adam_kernel(
     n, d, grad, sums = _tile_gradient(dlogits, x, stride, rows, width, TILE)
     tl.store(dbias + n, sums, n < tl.where(tl.min(d, 0) == 0, items, 0))
     step = tl.load(steps) + 1
-    root = tl.sqrt(_one_minus_exp(step * -0.00100050033))
-    size = tl.load(rate) * root / _one_minus_exp(step * -0.105360516)
+    root = tl.sqrt(one_minus_exp(step * LOG_BETA2))
+    size = tl.load(rate) * root / one_minus_exp(step * LOG_BETA1)
     m = load_tile(mean, n, d, width, items, width)
     m += (grad - m) * 0.1
     v = load_tile(square, n, d, width, items, width) * 0.999 + grad * grad * 0.001

@@ -1,4 +1,4 @@
-// The step of optim/row_rmsprop.py on the CPU, straight from the factors of a sparse gradient.
+// The step of optim/row_adam.py on the CPU, straight from the factors of a sparse gradient.
 // Entries are sorted by tile, so that each touched row is summed in cache and moved once.
 #pragma once
 
@@ -13,35 +13,50 @@
 
 namespace daga {
 
-// From a RowState of optim/row_rmsprop.py.
-struct RowStep {
-  const Tensor<float> moment;
-  const Index items = moment.sizes[0], width;
-  float *values, *updated;
-  const float step, rate, log_decay, correction = -std::expm1(step * log_decay);
+// From a RowState of optim/row_step.py, whose `plain_step` this follows.
+class RowStep {
+  static constexpr float kLogBeta1 = -0.105360516f, kLogBeta2 = -0.00100050033f;
+  const Tensor<int> updated_;
+
+ public:
+  const Index items = updated_.sizes[0], width;
 
   RowStep(Arguments args, Index width)
-      : moment(args.tensor<float>("moment", {kAnySize})),
+      : updated_(args.tensor<int>("updated", {kAnySize})),
         width(width),
-        values(args.flat("values", items * width)),
-        updated(args.tensor<float>("updated", {items})),
-        step(args.real("step")),
-        rate(args.real("rate")),
-        log_decay(std::log(args.real("decay"))) {}
+        values_(args.flat("values", items * width)),
+        moments_(args.flat<int>("moments", items * width).as<float>()),
+        step_(*args.tensor<int>("step", {}).as<int>()),
+        root_(std::sqrt(-std::expm1(step_ * kLogBeta2))),
+        size_(args.real("rate") * root_ / -std::expm1(step_ * kLogBeta1)),
+        epsilon_(args.real("epsilon") * root_) {}
+
+  DAGA_INLINE void expect(Index item) const {
+    prefetch(values_ + item * width, width), prefetch(moments_ + item * width, width);
+  }
 
   DAGA_INLINE void apply(Index item, const float* grad) const {
-    float& own = moment.as<float>()[item];
-    own = own * expf((step - std::exchange(updated[item], step)) * log_decay) +
-          dot(grad, grad, width) / width * fresh_;
-    const float by = -rate / (sqrtf(own / correction) + 1e-8f);
-    float* row = values + item * width;
+    const float gap = step_ - std::exchange(updated_.as<int>()[item], step_);
+    const float kept = exp_of(gap * kLogBeta1), kept_square = exp_of(gap * kLogBeta2);
+    const float missed = (0.9f - kept) * 10, size = size_, epsilon = epsilon_;
+    const uint32_t threshold = uint32_t(step_) * 40503 & 0xffff;
+    float *row = values_ + item * width, *moments = moments_ + item * width;
     each_word_vector<false>(width, [&](Index d, Index n) {
-      store(row + d, load(row + d, n) + load(grad + d, n) * by, n);
+      const Bits words = Bits(load(moments + d, n));
+      const Vec g = load(grad + d, n), old_mean = Vec(words << 16);
+      const Vec mean = old_mean * kept + g * 0.1f;
+      const Vec square = Vec(words & 0xffff0000u) * kept_square + g * g * 0.001f;
+      const Vec change = (mean + old_mean * missed) * size / (square_root(square) + epsilon);
+      store(row + d, load(row + d, n) - change, n);
+      store(moments + d,
+            Vec(((Bits(square) + threshold) & 0xffff0000u) | (Bits(mean) + threshold) >> 16), n);
     });
   }
 
  private:
-  const float fresh_ = -std::expm1(log_decay);
+  float *values_, *moments_;
+  const int step_;
+  const float root_, size_, epsilon_;  // with the bias corrections
 };
 
 // Adds `by` times a row of the vectors to an item's gradient.
@@ -75,7 +90,7 @@ void step_rows(const Call& call, const RowStep& table, const float* vectors, con
         part.visit(tile, [&](RowEntry entry) {
           const Index i = entry.item % kGradientTile;
           if (!(touched >> i & 1)) {
-            prefetch(table.values + entry.item * width, width);
+            table.expect(entry.item);
             std::fill_n(sums.data() + i * padded, padded, 0.f);
             touched |= uint64_t(1) << i;
           }

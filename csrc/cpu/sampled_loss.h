@@ -47,7 +47,7 @@ void sampled_loss(Arguments& args) {
   const auto x = args.tensor<float>("x", {kAnySize, kAnySize});
   const Index rows = x.sizes[0], width = x.sizes[1];
   const auto table = args.tensor<float>("table", {kAnySize, width});
-  const ItemLists own = args.item_lists("own", rows, table.sizes[0]);
+  const ItemLists own = args.item_lists("lists", rows, table.sizes[0]);
   const float* bias = args.tensor<float>("bias", {own.catalog});
   const float* shares = args.tensor<float>("shares", {own.entries});
   const auto sampled = args.tensor<float>("sampled", {rows, kAnySize});

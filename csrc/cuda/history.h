@@ -66,6 +66,7 @@ template <bool kAtomic>
 struct HistoryScatter : BagGradient {
   static constexpr Index kParts = kAtomic ? kHistoryParts : 256;
   float* dtable;
+  int* touched;  // flags, set for the rows that are added to; or null
 
   DAGA_INLINE void scatter(Index row, Index part, Index parts, Range owned, Index vector) const {
     const Index width = histories.width, d = vector * kLanes, n = width - d;
@@ -73,6 +74,7 @@ struct HistoryScatter : BagGradient {
     histories.visit(row, part, parts, owned, [&](const Index* items, int count) {
       for (int i = 0; i < count; ++i) {
         float* to = dtable + items[i] * width + d;
+        if (touched && d == 0) touched[items[i]] = 1;
         if constexpr (kAtomic)
           atomic_add(to, g, n);
         else
@@ -99,11 +101,12 @@ void scatter_histories(Arguments& args) {
   const auto dtable = args.tensor<float>("dtable", {kAnySize, kAnySize});
   const Index items = dtable.sizes[0], width = dtable.sizes[1];
   const auto factors = BagGradient::read(args.record("factors"), items, width);
+  int* touched = kClearsFirst ? nullptr : args.optional<int>("touched", {items});
   const bool deterministic = args.flag("deterministic");
   const Call& call = args.start();
   if (kClearsFirst) clear(call, dtable, items * width);
-  if (deterministic) return HistoryScatter<false>{factors, dtable}.run(call);
-  HistoryScatter<true>{factors, dtable}.run(call);
+  if (deterministic) return HistoryScatter<false>{factors, dtable, touched}.run(call);
+  HistoryScatter<true>{factors, dtable, touched}.run(call);
 }
 
 void history_gradient(Arguments& args) { scatter_histories<true>(args); }

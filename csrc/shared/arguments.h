@@ -70,9 +70,10 @@ class Arguments {
   Tensor<void> spaced_floats(const char* name, Shape shape) {
     return {read(name, kFloatingTypes, shape, kSpacedRows)};
   }
-  // A float32 tensor of any shape as one run of `size` numbers, which are then its `sizes[0]`.
-  Tensor<float> flat(const char* name, Index size = kAnySize) {
-    return {read(name, 1 << kFloat32, {size}, kFlattened)};
+  // A tensor of any shape as one run of `size` numbers, which are then its `sizes[0]`.
+  template <class T = float>
+  Tensor<T> flat(const char* name, Index size = kAnySize) {
+    return {read(name, 1 << dtype_of<T>(), {size}, kFlattened)};
   }
 
   Groups groups(const char* name, Index rows) {

@@ -84,20 +84,34 @@ def test_a_model_takes_in_new_items(gpu):
     assert "new" in model.recommend(["0"], k=100)["item"].tolist()
 
 
-@pytest.mark.parametrize("name", ["daga", "ca-mcgrs", "ca-mcgrs-paper"])
-def test_replayed_steps_equal_eager_ones(gpu, name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "sampled_items"), [("daga", 0), ("daga", 16), ("ca-mcgrs", 0), ("ca-mcgrs-paper", 0)]
+)
+def test_replayed_steps_equal_eager_ones(gpu, name, sampled_items, monkeypatch):
+    settings = tiny(name, sampled_items=sampled_items)
     monkeypatch.setattr(torch.cuda, "graph", capture := mock.Mock(wraps=torch.cuda.graph))
-    replayed = fit(name, gpu, tiny(name))
+    replayed = fit(name, gpu, settings)
     assert capture.call_count == len({epoch["phase"] for epoch in epochs(replayed)})
     capture.reset_mock()
     monkeypatch.setattr(step, "_WARM_UP", 1000)
-    assert_same_run(replayed, fit(name, gpu, tiny(name)))
+    assert_same_run(replayed, fit(name, gpu, settings))
     assert capture.call_count == 0
 
 
-@pytest.mark.parametrize("name", ["daga", "ca-mcgrs"])
-def test_a_resumed_run_equals_an_unbroken_one(gpu, name, monkeypatch, tmp_path):
-    settings = tiny(name, epochs=2, pretrain_epochs=0)
+def test_a_deterministic_sampled_run_stays_eager_and_equals_the_graphed_one(gpu):
+    settings = tiny("daga", sampled_items=16, precision="float32")
+    graphed = fit("daga", gpu, settings)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        in_order = fit("daga", gpu, settings)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert losses(in_order) == pytest.approx(losses(graphed), rel=0.01)
+
+
+@pytest.mark.parametrize(("name", "sampled_items"), [("daga", 0), ("daga", 16), ("ca-mcgrs", 0)])
+def test_a_resumed_run_equals_an_unbroken_one(gpu, name, sampled_items, monkeypatch, tmp_path):
+    settings = tiny(name, epochs=2, pretrain_epochs=0, sampled_items=sampled_items)
     unbroken = fit(name, gpu, settings)
 
     def interrupt_the_second_epoch(self, batch, original=step.Step.__call__):

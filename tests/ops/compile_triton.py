@@ -25,7 +25,7 @@ from triton.compiler import ASTSource, make_backend
 from daga_fast import kernels, ops
 from daga_fast.ops.selfcheck import CHECKS, compare
 from daga_fast.ops.selfcheck.cases import CASES, Inputs
-from daga_fast.optim.selfcheck import adam_errors, training_cases
+from daga_fast.optim.selfcheck import adam_errors, sampled_errors, training_cases
 
 from ..gpu.standin import CUDA, stand_in_gpu
 
@@ -84,6 +84,9 @@ def defined_kernels():
 def call(op, dtype, **sizes):
     if op == "adam":
         adam_errors(training_cases(Inputs(**sizes), CUDA, dtype), CUDA, dtype)
+        return
+    if op == "sampled_cross_entropy":
+        sampled_errors(Inputs(**sizes), CUDA, dtype)
         return
     for case in CASES[op](Inputs(**sizes)):
         with suppress(IndexError):  # no kernel has run, so the ids that it returns are anything

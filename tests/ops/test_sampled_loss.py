@@ -7,7 +7,7 @@ import torch
 from daga_fast import ops
 from daga_fast.models.daga.sampling import Sampler
 from daga_fast.ops.sampled_loss import OwnItems, Sample, reference, sampled_cross_entropy
-from daga_fast.optim import Adam, RowRMSprop
+from daga_fast.optim import Adam, RowAdam
 
 from .helpers import assert_faults, item_lists, offsets_of
 
@@ -24,6 +24,10 @@ def own_lists():
 
 def operands(width=21):
     return torch.randn(len(ROWS), width), torch.randn(ITEMS, width) / 3, torch.randn(ITEMS)
+
+
+def on(target, tensors):
+    return [t.to(target.device) for t in tensors]
 
 
 def evaluate(function, floats, device="cpu"):
@@ -44,13 +48,16 @@ def test_a_sample_of_every_item_gives_the_exact_softmax(target):
 
 
 @pytest.mark.parametrize(("size", "scale"), [(37, 1), (1, 1), (64, 300)])
-def test_matches_float64(size, scale):
-    lists = own_lists(), ROWS, Sampler(np.arange(ITEMS), size, CPU)()
+def test_matches_float64(target, size, scale):
+    own, _, sample = lists = own_lists(), ROWS, Sampler(np.arange(ITEMS), size, CPU)()
+    moved = OwnItems(*on(target, own)), ROWS.to(target.device), Sample(*on(target, sample))
     x, weight, bias = operands()
     floats = x * scale, weight, bias
-    got = evaluate(lambda *t: sampled_cross_entropy(*t, *lists), floats)
+    got = evaluate(lambda *t: sampled_cross_entropy(*t, *moved), floats, target.device)
     want = evaluate(lambda *t: reference(*t, *lists), [t.double() for t in floats])
-    torch.testing.assert_close(got, want, atol=2e-5 * scale, rtol=1e-4)
+    # A GPU takes the logits twice, and their rounding grows with the scale as the gradients do.
+    atol = 2e-5 * scale + 2e-6 * scale**2 * target.gpu
+    torch.testing.assert_close(got, want, atol=atol, rtol=1e-4)
 
 
 def test_the_softmaxs_sum_is_unbiased():
@@ -69,11 +76,12 @@ def test_items_are_drawn_once_and_as_often_as_their_chances_say():
     assert (drawn.flatten().bincount() / 2000).tolist() == pytest.approx(want, abs=0.04)
 
 
-def test_bad_lists_raise():
-    own, sample = own_lists(), Sample(torch.arange(5), torch.zeros(5))
-    bad = own._replace(items=own.items + 1)
-    assert_faults("item id", lambda: sampled_cross_entropy(*operands(), bad, ROWS, sample))
-    assert_faults("list", lambda: sampled_cross_entropy(*operands(), own, ROWS + 1, sample))
+def test_bad_lists_raise(target):
+    own, floats = OwnItems(*on(target, own_lists())), on(target, operands())
+    rows, *sample = on(target, [ROWS, torch.arange(5), torch.zeros(5)])
+    bad, sample = own._replace(items=own.items + 1), Sample(*sample)
+    assert_faults("item id", lambda: sampled_cross_entropy(*floats, bad, rows, sample))
+    assert_faults("list", lambda: sampled_cross_entropy(*floats, own, rows + 1, sample))
 
 
 def test_a_sparse_history_gradient_equals_the_dense_one(target):
@@ -93,16 +101,15 @@ def test_a_sparse_history_gradient_equals_the_dense_one(target):
 
 
 def test_the_fused_row_step_equals_the_plain_one(target):
-    if target.gpu:
-        pytest.skip("a GPU takes the plain one")
-    shift, weight, bias = operands()
+    shift, weight, bias = on(target, operands())
     ours = [torch.nn.Parameter(t) for t in (shift, torch.randn_like(weight), weight, bias)]
-    theirs, own, histories = copy.deepcopy(ours), own_lists(), item_lists([9] * 5, ITEMS)
-    draw = Sampler(np.arange(ITEMS), 20, CPU)
-    steps = [(ROWS.clamp(max=top), draw()) for top in (4, 0, 3, 1, 2)]
+    theirs, own = copy.deepcopy(ours), OwnItems(*on(target, own_lists()))
+    histories = on(target, item_lists([9] * 5, ITEMS))
+    draw = Sampler(np.arange(ITEMS), 20, shift.device)
+    steps = [(ROWS.clamp(max=top).to(shift.device), draw()) for top in (4, 0, 3, 1, 2)]
     for parameters in (ours, theirs):
-        by_row = RowRMSprop(parameters[1:], 0.01)
-        rest = Adam(parameters[:1], 0.01, by_row=by_row if parameters is ours else None)
+        by_row = RowAdam(parameters[1:], 0.01)
+        rest = Adam(parameters[:1], 0.01, 1e-3, by_row=by_row if parameters is ours else None)
         for rows, sample in steps:
             by_row.zero_grad(), rest.zero_grad()
             shift, history, *table = parameters
@@ -113,3 +120,18 @@ def test_the_fused_row_step_equals_the_plain_one(target):
             assert all((p.grad is None) == (parameters is ours) for p in by_row.parameters)
             by_row.step()
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("every", [1, 7])
+def test_row_adam_follows_torchs_dense_adam(every):
+    """Row 0 is touched in each step, and row 1 in each `every`-th. Their gradients shrink, which a
+    second moment in bfloat16 would not follow if it were rounded to the nearest."""
+    ours, theirs = (torch.zeros(3, 50, requires_grad=True) for _ in range(2))
+    optimizers = RowAdam([ours], 0.01), torch.optim.Adam([theirs], 0.01)
+    for step in range(1, 1401):
+        touched = torch.tensor([1, step % every == 0, 0])
+        theirs.grad = (torch.randn(3, 50) + 1) * touched[:, None] * 0.999**step
+        ours.grad = theirs.grad.to_sparse(1)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0.03)

@@ -26,7 +26,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_every_op_is_checked():
-    assert set(selfcheck.CHECKS) == {*ops.kernel_report(), "adam"}
+    assert set(selfcheck.CHECKS) == {*ops.kernel_report(), "adam", "sampled_cross_entropy"}
 
 
 @pytest.mark.parametrize("op", selfcheck.CHECKS)

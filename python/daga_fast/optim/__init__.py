@@ -8,16 +8,16 @@ from torch import nn
 from ..runtime.backends import falls_back
 from . import selfcheck
 from .fused_adam import Adam
-from .row_rmsprop import RowRMSprop
+from .row_adam import RowAdam
 
-__all__ = ["Adam", "RowRMSprop", "adam", "selfcheck"]
+__all__ = ["Adam", "RowAdam", "adam", "selfcheck"]
 
 
 def adam(
     parameters: Iterable[nn.Parameter],
     rate: float,
     epsilon: float = 1e-8,
-    by_row: RowRMSprop | None = None,
+    by_row: RowAdam | None = None,
 ) -> torch.optim.Optimizer:
     """Our Adam where its kernels can run, and torch's elsewhere."""
     parameters = list(parameters)

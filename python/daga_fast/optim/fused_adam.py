@@ -15,7 +15,7 @@ from ..runtime.gradients import Factored, backward_to_factors
 from .base import Optimizer
 from .cpu import CpuTableStep
 from .gpu import GpuTableStep
-from .row_rmsprop import RowRMSprop
+from .row_adam import RowAdam
 from .table_step import AdamState, FactoredUpdate, TableStep, Update
 
 
@@ -28,7 +28,7 @@ class Adam(Optimizer):
         parameters: Iterable[torch.nn.Parameter],
         rate: float,
         epsilon: float = 1e-8,
-        by_row: RowRMSprop | None = None,
+        by_row: RowAdam | None = None,
     ) -> None:
         """`by_row` has the model's other parameters. `descend` hands it their factors."""
         super().__init__(parameters, rate)

@@ -64,7 +64,11 @@ class GpuTableStep(TableStep):
             dtable = self._zeros[state.values] = torch.zeros_like(state.values)
         deterministic = torch.are_deterministic_algorithms_enabled()
         self.backend.launch(
-            "add_history_gradient", factors=factors, dtable=dtable, deterministic=deterministic
+            "add_history_gradient",
+            factors=factors,
+            dtable=dtable,
+            touched=None,
+            deterministic=deterministic,
         )
         return dtable
 

@@ -1,13 +1,20 @@
-"""Adds Adam to the self-check, with every op's gradients on their fused way into it."""
+"""Adds both Adams to the self-check, with every op's gradients on their fused way into them."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ..ops import selfcheck
+from ..ops import history_bag, selfcheck
+from ..ops.history import reference as plain_history_bag
+from ..ops.sampled_loss import OwnItems, Sample, sampled_cross_entropy
+from ..ops.sampled_loss import reference as plain_sampled_cross_entropy
 from ..ops.selfcheck import compare
-from ..ops.selfcheck.cases import CASES, Case, Inputs
+from ..ops.selfcheck.cases import CASES, ITEMS, Case, Inputs
 from ..runtime import backend_of
 from .fused_adam import Adam
+from .row_adam import RowAdam
+from .row_step import packed, unpacked
 
 _RATE, _BETA1, _BETA2, _EPSILON = 0.125, 0.9, 0.999, 1e-8
 
@@ -60,4 +67,47 @@ def _check(device: torch.device, dtype: torch.dtype) -> compare.Errors:
     return adam_errors(training_cases(Inputs(), device, dtype), device, dtype)
 
 
+def sampled_errors(draw: Inputs, device: torch.device, dtype: torch.dtype) -> compare.Errors:
+    """Histories, a sampled softmax and `RowAdam`, against their references on the CPU. The forward
+    error is that of the losses, and the backward error that of the steps and their moments."""
+    items, offsets = draw.lists(distinct=True)
+    own = OwnItems(items, offsets, (draw.floats(len(items)) > 0) / 4)
+    tables = [draw.floats(ITEMS, draw.width, scale=draw.width**-0.5) for _ in range(2)]
+    start = [draw.floats(draw.rows, draw.width), *tables, draw.floats(ITEMS)]
+    # Each step starts from these, or a moment that was rounded the other way would spoil the next.
+    moments = [(draw.floats(*t.shape), draw.floats(*t.shape).abs() + 1) for t in start[1:]]
+    words = [packed(mean, square, step=0) for mean, square in moments]
+    last_steps = draw.ids(9, ITEMS).int()
+    batches = [(draw.ids(draw.rows + 1, draw.rows) - 1, draw.distinct_ids(37)) for _ in range(2)]
+
+    def train(device: torch.device, bag: Callable, loss: Callable) -> list[list[Tensor]]:
+        weights = [t.to(device, copy=True).requires_grad_() for t in start]
+        (x, history, *table), lists = weights, OwnItems(*(t.to(device) for t in own))
+        by_row = RowAdam(weights[1:], _RATE)
+        rest = Adam(weights[:1], _RATE, epsilon=1.0, by_row=by_row)
+        losses, found = [], []
+        for rows, ids in ((rows.to(device), ids.to(device)) for rows, ids in batches):
+            for weight, word in zip(weights[1:], words, strict=True):
+                state = {"moments": word, "updated": last_steps, "step": last_steps.max()}
+                by_row.state[weight] = {name: t.to(device, copy=True) for name, t in state.items()}
+            rest.zero_grad()
+            by_row.zero_grad()
+            with torch.enable_grad():
+                inputs = x.to(dtype) + bag(history, lists.items, lists.offsets, rows, sparse=True)
+                losses.append(loss(inputs, *table, lists, rows, Sample(ids, -(ids % 3).float())))
+                rest.descend(losses[-1].sum())
+            by_row.step()
+            found += [t for state in by_row.state.values() for t in unpacked(state["moments"])]
+        changes = [now.detach().cpu() - old for now, old in zip(weights, start, strict=True)]
+        return [losses, changes, found]
+
+    got = train(device, history_bag, sampled_cross_entropy)
+    want = train(torch.device("cpu"), plain_history_bag, plain_sampled_cross_entropy)
+    of_losses, of_changes, of_moments = map(compare.distance, got, want)
+    return compare.Errors(of_losses, max(of_changes, of_moments - torch.finfo(torch.bfloat16).eps))
+
+
 selfcheck.CHECKS["adam"] = _check
+selfcheck.CHECKS["sampled_cross_entropy"] = lambda device, dtype: sampled_errors(
+    Inputs(), device, dtype
+)

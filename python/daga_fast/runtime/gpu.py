@@ -26,7 +26,7 @@ OP_LANGUAGES = {
     "catalog_topk": "Triton",
     "dense_block": "Triton",
 }
-_LANGUAGES = OP_LANGUAGES | {"adam": "CUDA"}
+_LANGUAGES = OP_LANGUAGES | {"adam": "CUDA", "sampled_cross_entropy": "Triton"}
 
 
 def by_op(*, cuda: str | None, triton: str | None) -> dict[str, str]:

@@ -12,6 +12,7 @@ SAMPLE = 4096
 # Up to this many items `auto` keeps the exact softmax, which is a little more accurate.
 EXACT_ON_CPU, EXACT_ON_GPU = 10_000, 250_000
 _MOST_OWN_ITEMS = 1 << 25  # of all groups together, at 12 bytes each
+_UNITS = 1 << 28  # in a chance of 1
 _ABSENT = 1e-30  # keeps an entry that is no target in a sparse matrix, and changes no share
 
 
@@ -52,12 +53,13 @@ class Sampler:
         scales = (size - np.arange(size)) / np.cumsum(falling[::-1])[::-1][:size]
         scale = scales[np.argmax(scales * falling[:size] <= 1)]
         chances = np.minimum(weights * scale, 1)
-        self.ends = torch.from_numpy(np.cumsum(chances)[:-1]).to(device)
+        # In whole units, so that no rounding stretches a certain item over two teeth.
+        lengths = np.ceil(chances * _UNITS).astype(np.int64)
+        self.ends = torch.from_numpy(np.cumsum(lengths)[:-1]).to(device)
         self.log_chances = torch.from_numpy(np.log(chances)).to(device, torch.float32)
-        self.comb = torch.arange(size, dtype=torch.float64, device=device)
+        self.comb = torch.arange(size, device=device) * _UNITS
 
     def __call__(self) -> Sample:
-        offset = torch.rand((), dtype=torch.float64, device=self.comb.device)
+        offset = torch.randint(_UNITS, (), device=self.comb.device)
         items = torch.searchsorted(self.ends, self.comb + offset, right=True)
-        items = items.unique_consecutive()  # rounding can stretch a certain item over two teeth
         return Sample(items, self.log_chances[items])

@@ -15,9 +15,9 @@ from .settings import DagaSettings
 def training_bytes(items: int, settings: DagaSettings) -> int:
     tables = 2 if settings.shared_items else 3
     weights = (items * tables + 8 * settings.width) * settings.width
-    # Weights and the best epoch's copy; with dense updates also gradients and Adam's two moments.
-    # A GPU keeps those longer than a CPU does.
-    return 4 * weights * (2 if sample_size(settings, items, on_gpu=True) else 5)
+    # Weights, the best epoch's copy, gradients and Adam's two moments. With a sampled softmax the
+    # moments take half the room, and a CPU stores no gradients.
+    return 4 * weights * (3 if sample_size(settings, items, on_gpu=True) else 5)
 
 
 def member_bags(network: DAGA, index: Index, groups: Groups) -> tuple[Tensor, Tensor]:

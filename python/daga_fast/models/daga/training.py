@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from ...optim import RowRMSprop, adam
+from ...optim import RowAdam, adam
 from ..phases import Descent, Job
 from .batches import Examples
 from .initial import start_from_popularity
@@ -30,7 +30,7 @@ def optimizers(network: DAGA, epsilon: float = 1e-8) -> list[torch.optim.Optimiz
         return [adam(network.parameters(), rate, epsilon)]
     tables = [network.history, *network.item_tables.parameters()]
     rest = [p for p in network.parameters() if all(p is not table for table in tables)]
-    by_row = RowRMSprop(tables, rate)
+    by_row = RowAdam(tables, rate, epsilon)
     return [adam(rest, rate, epsilon, by_row), by_row]
 
 
@@ -39,7 +39,7 @@ def algorithm_1(network: DAGA, job: Job) -> Algorithm1:
     examples = Examples(job.index, s, job.new_items_only)
     size = _sample_size(network)
     losses = SampledLosses(network, examples, size) if size else Losses(network, examples)
-    static = device.type == "cuda" and not size
+    static = device.type == "cuda"
     phase = partial(Descent, optimizers=partial(optimizers, network), static=static)
     users = partial(examples.user_batches, device=device)
     groups = partial(examples.batches, device=device, padded=static)

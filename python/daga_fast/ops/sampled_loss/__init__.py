@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from ...runtime.backends import falls_back
 from ...runtime.operator import Operator
 from ..catalog import check_catalog
 from ..checks import check_floats, check_ids
 from ..ragged import check_lists
-from . import cpu
+from . import cpu, gpu
 from .plain import reference
 from .signature import Inputs, Outputs, OwnItems, Sample
 
@@ -20,9 +21,9 @@ _OPERATOR = Operator(
     activations=["x"],
     parameters=["weight", "bias"],
     results=["losses"],
-    saved=["sampled", "vectors", "slopes", "entry_items", "entry_rows", "derivatives"],
+    saved=["sampled", "vectors", "slopes", "softmax", "entry_items", "entry_rows", "derivatives"],
     cpu=cpu.KERNELS,
-    gpu=None,
+    gpu=gpu.KERNELS,
 )
 
 
@@ -33,7 +34,8 @@ def sampled_cross_entropy(
 
     A row's own items count in full. A sampled item that is not one of them counts 1 / its chance
     times (the logQ correction), which makes the estimate unbiased. It works in the table's dtype,
-    gives the table and the bias sparse gradients, and waits for the device.
+    and gives the table and the bias sparse gradients. Forming those waits for the device, which
+    `optim.RowAdam` avoids by stepping from their factors.
 
     Args:
         x: [rows, width].
@@ -49,10 +51,13 @@ def sampled_cross_entropy(
     check_ids("sample.items", sample.items, x, "entries")
     check_floats("sample.log_chances", sample.log_chances, x, sample.items.shape[0])
     x = x.to(weight.dtype)
-    if x.dtype != torch.float32 or not x.is_cpu:  # a GPU's own gathers and products serve
+    if x.dtype != torch.float32 or falls_back("sampled_cross_entropy", x.device, x.dtype):
         with torch.autocast(x.device.type, enabled=False):
             return reference(x, weight, bias, own, rows, sample)
+    given = x, weight, bias, *own, rows, *sample
+    if x.is_cuda:
+        return _OPERATOR(Inputs(*given, starts=None, entries=0)).losses
     lists = rows.clamp(0, len(own.offsets) - 2)  # the kernel reports a bad row or offset
     sizes = (own.offsets[lists + 1] - own.offsets[lists]).clamp(0, len(own.items)) * (rows == lists)
     starts = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
-    return _OPERATOR(Inputs(x, weight, bias, *own, rows, *sample, starts, int(starts[-1]))).losses
+    return _OPERATOR(Inputs(*given, starts=starts, entries=int(starts[-1]))).losses

@@ -1,4 +1,4 @@
-"""`sampled_cross_entropy` in plain PyTorch, which is also what a GPU runs."""
+"""`sampled_cross_entropy` in plain PyTorch."""
 
 import torch
 from torch import Tensor

@@ -11,7 +11,7 @@ from .. import attention, catalog_loss, dense, discriminator, history, mlp, pool
 from ..mlp import residual
 from ..mlp.signature import Weights
 
-_FACTORS, _HEADS, _ITEMS = 2, 2, 301
+_FACTORS, _HEADS, ITEMS = 2, 2, 301
 _GROUP_SIZES = [3, 0, 1, 2, 33, 5, 2, 9, 1, 14]
 _LONG_GROUP = 300  # kernels may have a second schedule for such groups
 _MANY_NEGATIVES = 500  # for each group; a GPU sorts so many draws, and searches fewer
@@ -49,10 +49,15 @@ class Inputs:
     def ids(self, limit: int, count: int) -> Tensor:
         return torch.randint(limit, (count,), generator=self.generator)
 
-    def lists(self) -> tuple[Tensor, Tensor]:
+    def distinct_ids(self, count: int) -> Tensor:
+        return torch.randperm(ITEMS, generator=self.generator)[:count]
+
+    def lists(self, *, distinct: bool = False) -> tuple[Tensor, Tensor]:
         """A list of items for each row, and their offsets."""
         sizes = [_GROUP_SIZES[(row + 2) % len(_GROUP_SIZES)] for row in range(self.rows)]
-        return self.ids(_ITEMS, sum(sizes)), _offsets(sizes)
+        if distinct:
+            return torch.cat([self.distinct_ids(size) for size in sizes]), _offsets(sizes)
+        return self.ids(ITEMS, sum(sizes)), _offsets(sizes)
 
     def seed(self) -> Tensor:
         return self.ids(1 << 62, 1)
@@ -141,7 +146,7 @@ def _discriminator(draw: Inputs) -> list[Case]:
 
 def _history(draw: Inputs) -> list[Case]:
     items, offsets = draw.lists()
-    table = {"table": draw.floats(_ITEMS, draw.width)}
+    table = {"table": draw.floats(ITEMS, draw.width)}
     fixed = {"items": items, "offsets": offsets, "rows": draw.ids(draw.rows + 1, draw.rows) - 1}
     hiding = {"sources": draw.ids(3, len(items)), "hidden": draw.ids(4, draw.rows) - 1}
     training = {**fixed, **hiding, "dropout": 0.25, "seed": draw.seed()}
@@ -181,13 +186,13 @@ def _mlp(draw: Inputs) -> list[Case]:
 
 def _catalog_loss(draw: Inputs) -> list[Case]:
     targets, offsets = draw.lists()
-    weight = draw.floats(_ITEMS, draw.width, scale=draw.width**-0.5)
+    weight = draw.floats(ITEMS, draw.width, scale=draw.width**-0.5)
     return [
         Case(
             catalog_loss.catalog_cross_entropy,
             catalog_loss.reference,
             {"x": draw.floats(draw.rows, draw.width)},
-            {"weight": weight, "bias": draw.floats(_ITEMS)},
+            {"weight": weight, "bias": draw.floats(ITEMS)},
             {"targets": targets, "offsets": offsets, "rows": torch.arange(draw.rows).flip(0)},
         )
     ]
@@ -196,8 +201,8 @@ def _catalog_loss(draw: Inputs) -> list[Case]:
 def _topk(draw: Inputs) -> list[Case]:
     """On small whole numbers, so that every dtype finds the same scores and the same ties."""
     exclude, offsets = draw.lists()
-    x, weight = (draw.floats(count, draw.width).round() for count in (draw.rows, _ITEMS))
-    parameters = {"weight": weight, "bias": draw.floats(_ITEMS).round()}
+    x, weight = (draw.floats(count, draw.width).round() for count in (draw.rows, ITEMS))
+    parameters = {"weight": weight, "bias": draw.floats(ITEMS).round()}
     fixed = {"k": 10, "exclude": exclude, "offsets": offsets}
     return [
         Case(topk.catalog_topk, topk.reference, {"x": x}, parameters, fixed | options)
