@@ -39,7 +39,9 @@ class Adjacency {
   Adjacency(Index cap, Cut cut) : cap_(cap), cut_(cut) {}
 
   Index count() const { return rows_.size(); }
-  void grow(Index rows) { grow_to(rows_, rows), grow_to(capped_, rows), grow_to(sizes_, rows), grow_to(roots_, rows); }
+  void grow(Index rows) {
+    grow_to(rows_, rows), grow_to(capped_, rows), grow_to(sizes_, rows), grow_to(roots_, rows);
+  }
 
   // Shows after `settle`. A negative count takes visits back.
   void add(Index row, Index id, Visits visits) { changes_.push_back({Id(row), Id(id), visits}); }

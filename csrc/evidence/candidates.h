@@ -179,7 +179,7 @@ class Candidates {
     counts_.resize(items_.size() * kAllCounts);
   }
 
-  std::vector<Id> items_, slots_;          // slots_: each item's place in items_, or -1
+  std::vector<Id> items_, slots_;  // slots_: each item's place in items_, or -1
   std::vector<Id> best_;
   std::vector<float> counts_;
   Index size_ = 0, width_ = kPlainCounts;

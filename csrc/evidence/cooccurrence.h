@@ -54,7 +54,9 @@ class Reached {
   template <class Score>
   std::vector<uint64_t>& best(Index limit, Score score) {
     const Id* items = items_.data() + 1;
-    ranking_.read(items, end_ - 1, [=, sums = sums_.data() + 1](Index i) { return score(items[i], sums[i].weight); });
+    ranking_.read(items, end_ - 1, [=, sums = sums_.data() + 1](Index i) {
+      return score(items[i], sums[i].weight);
+    });
     return ranking_.best(limit);
   }
 
@@ -92,7 +94,8 @@ class Cooccurrence {
 
   // The owners most like the profile, nearest first, until their lists hold `budget` items.
   const std::vector<Neighbour>& nearest(const Adjacency& owners_of, const Adjacency& items_of,
-                                        const Index* skip, Index skips, Index budget, Index limit = kNeighbours) {
+                                        const Index* skip, Index skips, Index budget,
+                                        Index limit = kNeighbours) {
     owners_.reset(items_of.count());
     for (const uint64_t key : profile) owners_of.expect(RankKey::item(key));
     for (const uint64_t key : profile) {
@@ -124,9 +127,10 @@ class Cooccurrence {
   }
 
   // Adds `amounts` to each of a neighbour's items.
-  void spread(List list, float weight, Sums amounts) {
-    amounts.weight = weight;
-    reached.add(list, amounts);
+  void spread(List list, float weight, const Sums& amounts) {
+    Sums weighted = amounts;
+    weighted.weight = weight;
+    reached.add(list, weighted);
   }
 
   // Sets `regressed_own` to the ridge regression of the profile on the groups last found, which
@@ -152,7 +156,8 @@ class Cooccurrence {
         float missing = -penalty * coefficients_[n], length = 0;
         for (Index e = 0; e < list.size; ++e)
           missing += residuals[list.ids[e]].weighted, length += residuals[list.ids[e]].weight;
-        const float step = (sweep ? 1 : 0.25f) * search.regression_step * missing / (length + penalty);
+        const float step =
+            (sweep ? 1 : 0.25f) * search.regression_step * missing / (length + penalty);
         coefficients_[n] += step;
         for (Index e = 0; e < list.size; ++e)
           residuals[list.ids[e]].weighted -= step * residuals[list.ids[e]].weight;

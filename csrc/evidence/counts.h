@@ -101,7 +101,8 @@ class PlainCounter {
     }
   }
 
-  void count_related(const Graph& graph, const Request& request, const Search& search, Candidates& found) {
+  void count_related(const Graph& graph, const Request& request, const Search& search,
+                     Candidates& found) {
     Cooccurrence& co = cooccurrence_;
     co.reset(graph.item_count());
     co.choose_profile(found, own_visits, kOwnProfile);
@@ -118,7 +119,8 @@ class PlainCounter {
     }
     co.regress(graph, search);
     for (const auto& [user, weight, sharp] :
-         co.nearest(graph.item_users, graph.histories, request.users, request.size, budget(Cooccurrence::kNeighbours) / 4)) {
+         co.nearest(graph.item_users, graph.histories, request.users, request.size,
+                    budget(Cooccurrence::kNeighbours) / 4)) {
       Cooccurrence::Sums amounts;
       amounts.users_like_own = weight;
       co.spread(graph.histories[user], weight, amounts);

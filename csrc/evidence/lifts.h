@@ -40,8 +40,8 @@ class Lifter {
       Vec totals[kVectors] = {};
       for (Index h = 0; h < hidden; ++h)
         for (Index v = 0; v < kVectors; ++v)
-          totals[v] += network.slopes[h] *
-                       tanh_of(second_.vectors()[h * kVectors + v] + network.b2[h]);
+          totals[v] +=
+              network.slopes[h] * tanh_of(second_.vectors()[h * kVectors + v] + network.b2[h]);
       for (Index v = 0; v * kLanes < size; ++v)
         store(lifts + first + v * kLanes, totals[v] + network.offset, size - v * kLanes);
     }
@@ -65,7 +65,8 @@ class Lifter {
     varying_.clear(), weights_.clear();
     for (Index count = 0; count < network.counts; ++count) {
       const float* weights = network.w1.data() + count * hidden;
-      if (std::all_of(weights, weights + hidden, [](float weight) { return weight == 0; })) continue;
+      if (std::all_of(weights, weights + hidden, [](float weight) { return weight == 0; }))
+        continue;
       if (differs[count]) {
         varying_.push_back(count);
         weights_.insert(weights_.end(), weights, weights + hidden);

@@ -141,20 +141,28 @@ py::tuple events(const Graph& graph, bool of_groups, const Array<Index>& rows) {
       });
 }
 
-Array<float> popularity(const Graph& graph) {
-  Array<float> table({graph.item_count(), Index(sizeof(Popularity) / sizeof(float))});
-  if (table.size()) memcpy(table.mutable_data(), graph.popularity.data(), table.nbytes());
+Array<float> popularity(const Graph& graph, const Optional<Index>& items) {
+  if (items) require_ids(*items, 0, graph.item_count());
+  const Index size = items ? items->size() : graph.item_count();
+  Array<float> table({size, Index(sizeof(Popularity) / sizeof(float))});
+  const Index* chosen = items ? items->data() : nullptr;
+  auto* rows = reinterpret_cast<Popularity*>(table.mutable_data());
+  for (Index i = 0; i < size; ++i) rows[i] = graph.popularity[chosen ? chosen[i] : i];
   return table;
 }
 
-// To every item; NaN where it has no place.
-Array<float> kilometres_from(const Graph& graph, double latitude, double longitude) {
+// NaN where an item has no place.
+Array<float> kilometres_from(const Graph& graph, double latitude, double longitude,
+                             const Array<Index>& items) {
   require(graph.timeline.has_value(), "places need times");
+  require_ids(items, 0, graph.item_count());
   const Place here = Place::at(latitude, longitude);
-  Array<float> distances(graph.item_count());
-  float* to = distances.mutable_data();
-  for (const Place place : graph.timeline->places)
-    *to++ = place.known() ? std::sqrt(here.squared_distance(place)) : NAN;
+  Array<float> distances(items.size());
+  std::transform(items.data(), items.data() + items.size(), distances.mutable_data(),
+                 [&](Index item) {
+                   const Place place = graph.timeline->places[item];
+                   return place.known() ? std::sqrt(here.squared_distance(place)) : NAN;
+                 });
   return distances;
 }
 
@@ -274,11 +282,12 @@ Search read_search(py::handle given) {
     return smaller(value, INT32_MAX);
   };
   return {size("related"), size("related_per_item"), size("neighbours"),
-          given.attr("regression_step").cast<float>(), given.attr("regression_by_rarity").cast<bool>()};
+          given.attr("regression_step").cast<float>(),
+          given.attr("regression_by_rarity").cast<bool>()};
 }
 
-py::tuple count(const Graph& graph, py::handle requests, py::handle settings, bool situated, bool raw,
-                int threads, const py::function& allocate) {
+py::tuple count(const Graph& graph, py::handle requests, py::handle settings, bool situated,
+                bool raw, int threads, const py::function& allocate) {
   const Search search = read_search(settings);
   const Index counts = situated ? Index(kAllCounts) : kPlainCounts;
   return serve_all(Requests(graph, requests), counts, threads, allocate,
@@ -297,9 +306,9 @@ LiftNetwork read_network(py::handle given) {
   const LiftNetwork network{layer("w1"), layer("b1"),     layer("w2"),
                             layer("b2"), layer("slopes"), given.attr("offset").cast<float>()};
   const size_t hidden = network.hidden, counts = network.counts;
-  require((counts == kPlainCounts || counts == kAllCounts) && network.w1.size() == counts * hidden &&
-              network.b1.size() == hidden && network.w2.size() == hidden * hidden &&
-              network.b2.size() == hidden,
+  require((counts == kPlainCounts || counts == kAllCounts) &&
+              network.w1.size() == counts * hidden && network.b1.size() == hidden &&
+              network.w2.size() == hidden * hidden && network.b2.size() == hidden,
           "the network's layers do not fit the counts or each other");
   return network;
 }
@@ -338,8 +347,9 @@ PYBIND11_MODULE(MODULE_NAME, module) {
            "recent"_a, "seconds"_a, "contexts"_a)
       .def("lists", lists, "name"_a, "rows"_a)
       .def("events", events, py::kw_only(), "of_groups"_a, "rows"_a)
-      .def("popularity", popularity)
-      .def("kilometres_from", kilometres_from, "latitude"_a, "longitude"_a)
+      .def("popularity", popularity, py::kw_only(), "items"_a)
+      .def("kilometres_from", kilometres_from, py::kw_only(), "latitude"_a, "longitude"_a,
+           "items"_a)
       .def("count", count, "requests"_a, py::kw_only(), "search"_a, "situated"_a, "raw"_a,
            "threads"_a, "allocate"_a)
       .def("lift", lift, "requests"_a, py::kw_only(), "search"_a, "network"_a, "threads"_a,

@@ -46,7 +46,8 @@ class Tally {
   template <class Score>
   Ranking& ranked(Score score) {
     const Id* ids = touched_.data();
-    ranking_.read(ids, count_, [=, sums = sums_.data()](Index i) { return score(ids[i], sums[ids[i]]); });
+    ranking_.read(ids, count_,
+                  [=, sums = sums_.data()](Index i) { return score(ids[i], sums[ids[i]]); });
     return ranking_;
   }
 

@@ -87,17 +87,15 @@ class Graph:
         return Lists(*self._native.events(of_groups=of_groups, rows=rows))
 
     def any_visited(self, items: np.ndarray) -> bool:
-        return any(
-            len(self._native.lists(name, items)[0]) for name in ("item_users", "item_groups")
-        )
+        return bool(owners_of(self.popularity(items)).any())
 
-    def kilometres_from(self, latitude: float, longitude: float) -> np.ndarray:
-        """To every item; NaN where it has no place."""
-        return self._native.kilometres_from(latitude=latitude, longitude=longitude)
+    def kilometres_from(self, latitude: float, longitude: float, items: np.ndarray) -> np.ndarray:
+        """NaN where an item has no place."""
+        return self._native.kilometres_from(latitude=latitude, longitude=longitude, items=items)
 
-    def popularity(self) -> np.ndarray:
-        """[items, POPULARITY]"""
-        return self._native.popularity()
+    def popularity(self, items: np.ndarray | None = None) -> np.ndarray:
+        """[items, POPULARITY]; by default of every item."""
+        return self._native.popularity(items=items)
 
     def count(
         self, groups: Groups, search: counts.Search, *, situated: bool = False, raw: bool = False
@@ -124,6 +122,11 @@ class Graph:
             requests.newcomer_items, requests.newcomer_offsets = newcomers.items, newcomers.offsets
             requests.newcomer_counts = np.asarray(newcomers.values)
         return requests
+
+
+def owners_of(popularity: np.ndarray) -> np.ndarray:
+    """How many users and groups have had each item."""
+    return popularity[:, 0] + popularity[:, 1]
 
 
 def contexts_of(events: Mapping[str, np.ndarray], contexts: int) -> np.ndarray | None:

@@ -18,7 +18,7 @@ from .daga.settings import DagaSettings
 from .daga.warm import warm_schedule
 from .interfaces import Explanation, Ranker
 from .phases import MIN_STEPS, Descent, Fit, Job, Phase, continued
-from .scores import LinearScores
+from .scores import Scores
 
 _WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8)  # tried for DAGA's logits, beside 0
 _TRIAL_WEIGHTS = (0.1, 0.4)
@@ -129,11 +129,10 @@ class Blend(Ranker):
         self._norms = None
         return super().load_state_dict(state_dict, *args, **options)
 
-    def scores(self, index: Index, groups: Groups) -> LinearScores:
-        counted = self.counts.scores(index, groups)
+    def scores(self, index: Index, groups: Groups) -> Scores:
         if self.daga is None or not (weight := float(self.weight)):
-            return counted
-        daga = self.daga.scores(index, groups)
+            return self.counts.scores(index, groups)
+        counted, daga = self.counts.linear_scores(index, groups), self.daga.scores(index, groups)
         if self._norms is None:
             self._norms = daga.table.norm(dim=1)
         bias = counted.bias + weight * daga.bias

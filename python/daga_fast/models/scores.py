@@ -88,6 +88,40 @@ class LinearScores:
 
 
 @dataclass
+class ShortlistScores:
+    """Scores whose top nearly always lies among a few items, and then costs only those."""
+
+    items: np.ndarray  # sorted, and at least one
+    theirs: LinearScores  # as if they were the catalogue
+    ceiling: float  # which no other item's score passes
+    make_whole: Callable[[], LinearScores]
+
+    @cached_property
+    def whole(self) -> LinearScores:
+        return self.make_whole()
+
+    def dense(self, rows: slice) -> Tensor:
+        return self.whole.dense(rows)
+
+    def top(
+        self, k: int, closed: Tensor | None = None, excluded: Lists | None = None
+    ) -> tuple[Tensor, Tensor]:
+        items = torch.from_numpy(self.items).to(self.theirs.bias.device)
+        scores, places = self.theirs.top(
+            k,
+            None if closed is None else closed[items],
+            None if excluded is None else self._renumbered(excluded),
+        )
+        if (scores[:, -1] > self.ceiling).all():
+            return scores, items[places]
+        return self.whole.top(k, closed, excluded)
+
+    def _renumbered(self, lists: Lists) -> Lists:
+        places = np.searchsorted(self.items, lists.items).clip(max=len(self.items) - 1)
+        return Lists(places, lists.offsets).keep(self.items[places] == lists.items)
+
+
+@dataclass
 class ComputedScores:
     """Any other form, a few groups at a time."""
 

@@ -52,7 +52,9 @@ class CountsNetwork(nn.Module):
         if len(counts) > 1:
             scaled = ((counts.to(self.mean) - self.mean) / self.spread * self.varies).double()
             variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(scaled))
-            self.whitening.copy_(axes * (_WHITE_SPREAD * (variances + _LEAST_VARIANCE).rsqrt()) @ axes.T)
+            self.whitening.copy_(
+                axes * (_WHITE_SPREAD * (variances + _LEAST_VARIANCE).rsqrt()) @ axes.T
+            )
 
     def squared_weights(self) -> Tensor:
         weights = self.hidden["w1"], self.hidden["w2"], self.lift.weight

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from ...data import Groups, Index, Lists
+from ...data.graph import owners_of
 from ..likeness import Likenesses
 from ..scores import Corrections, LinearScores
 
 COLD = -1e4  # the score of an item of which nothing is known, below any other
+_ABOVE_USUAL = 0.5
 
 
 class NewItems:
@@ -27,7 +29,7 @@ class NewItems:
             return scores
         bias = scores.bias.cpu().numpy()
         known = bias[~is_new]
-        highest, lowest = known.mean() + known.std() + 0.5, known.min() - 1
+        highest, lowest = known.mean() + known.std() + _ABOVE_USUAL, known.min() - 1
 
         def corrections() -> Lists:
             likeness, new = self._likenesses.of(index, known=~is_new), np.flatnonzero(is_new)
@@ -47,5 +49,10 @@ class NewItems:
         )
 
 
+def highest_score(known: float) -> float:
+    """Of any item, new or not, if the known ones' scores lie between 0 and `known`."""
+    return known * (1 + 2**0.5) / 2 + _ABOVE_USUAL  # the most that a mean and a deviation add up to
+
+
 def _is_new(index: Index) -> np.ndarray:
-    return index.popularity[:, 0] + index.popularity[:, 1] == 0
+    return owners_of(index.popularity) == 0

@@ -1,6 +1,7 @@
 """A small network over exact counts."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,21 +9,22 @@ import torch
 from torch import Tensor
 
 from ...data import Dataset, Groups, Index, Lists
-from ...data.graph import POPULARITY, Graph, has_places
+from ...data.graph import POPULARITY, Graph, has_places, owners_of
 from ...ops.counts import PLAIN_COUNTS, Counted, Network
 from ...optim import adam
 from ..interfaces import Explanation, Ranker
 from ..phases import Descent, Job
-from ..scores import LinearScores
+from ..scores import LinearScores, ShortlistScores
 from .names import FADED, FAMILIES, NAMES
 from .network import CountsNetwork, prior_inputs
-from .new_items import COLD, NewItems
+from .new_items import COLD, NewItems, highest_score
 from .rehearsal import Rehearsals
 from .replayed import ReplayedRequests
 from .settings import EPOCHS, CountsSettings
 
 _BELOW_CANDIDATES = -30.0  # on a timed log, where the other items rank by popularity
 _WALK_KILOMETRES, _UNPLACED_KILOMETRES = 0.5, 20.0
+_SHORTLIST_SHARE = 8  # with this many items for each candidate, the others are worth skipping
 _FADED = [NAMES.index(name) for name in FADED]
 _OWN_VISITS = NAMES.index("own_visits")
 
@@ -97,19 +99,43 @@ class Counts(Ranker):
         )
         return [evidence]
 
-    def scores(self, index: Index, groups: Groups) -> LinearScores:
-        (graph, groups), prior = self._as_trained(index, groups), self._prior(index)
-        candidates = graph.lift(groups, self.settings.search, self._weights.network)
-        if self.timed:
-            theirs = prior.cpu().numpy()[candidates.items]
-            candidates = candidates.with_values(candidates.values - theirs)
-            if groups.newcomers is not None:  # who may bring a new item
-                candidates = candidates.keep(theirs != COLD)
-        scores = LinearScores.of_bias(len(groups), prior, candidates)
-        if self.settings.item_traits:
-            scores = self._new_items.placed(scores, index, groups)
+    def scores(self, index: Index, groups: Groups) -> LinearScores | ShortlistScores:
+        candidates = self._candidates(index, groups)
+        whole = partial(self._whole, index, groups, candidates)
+        if not self.timed or not 0 < len(candidates.items) * _SHORTLIST_SHARE < index.items:
+            return whole()
+        # A live log changes the prior with every visit, so the catalogue's would never be reused.
+        items, places = np.unique(candidates.items, return_inverse=True)
+        prior = _below_candidates(index.graph.popularity(items))
+        shortlist = Lists(places, candidates.offsets, candidates.values)
+        bias = prior
         if groups.near is not None:
-            scores.bias = scores.bias + self.tensor(_nearness(graph, groups.near))
+            bias = prior + _nearness(index.graph, groups.near, items)
+        theirs = LinearScores.of_bias(len(groups), self.tensor(bias), _over(prior, shortlist))
+        most_owners = len(index.user_ids) + len(index.group_ids)
+        ceiling = _BELOW_CANDIDATES + highest_score(float(np.log1p(most_owners)))
+        return ShortlistScores(items, theirs, ceiling, whole)
+
+    def linear_scores(self, index: Index, groups: Groups) -> LinearScores:
+        """`scores`, in the form that others can be added to."""
+        return self._whole(index, groups, self._candidates(index, groups))
+
+    def _candidates(self, index: Index, groups: Groups) -> Lists:
+        graph, groups = self._as_trained(index, groups)
+        candidates = graph.lift(groups, self.settings.search, self._weights.network)
+        if self.timed and groups.newcomers is not None:  # who may bring a new item
+            return candidates.keep(owners_of(graph.popularity(candidates.items)) > 0)
+        return candidates
+
+    def _whole(self, index: Index, groups: Groups, candidates: Lists) -> LinearScores:
+        prior = self._prior(index)
+        boosts = _over(prior.cpu().numpy(), candidates) if self.timed else candidates
+        scores = LinearScores.of_bias(len(groups), prior, boosts)
+        if self.settings.item_traits:
+            scores = self._new_items.placed(scores, index, self._as_trained(index, groups)[1])
+        if groups.near is not None:
+            nearness = _nearness(index.graph, groups.near, np.arange(index.items))
+            scores.bias = scores.bias + self.tensor(nearness)
         return scores
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
@@ -131,7 +157,7 @@ class Counts(Ranker):
             explanation.evidence.append(evidence)
             moved.append(next(effects) if place >= 0 else {})
         if groups.near is not None:
-            nearness = _nearness(graph, groups.near)
+            nearness = _nearness(graph, groups.near, np.arange(index.items))
             for effect, gain in zip(moved, nearness[items] - np.median(nearness), strict=True):
                 effect["near"] = effect.get("near", 0) + float(gain)
         return explanation
@@ -166,22 +192,30 @@ class Counts(Ranker):
         return index.cached(_learned_prior, self.device, self._weights.prior)
 
 
-def _nearness(graph: Graph, near: tuple[float, float]) -> np.ndarray:
+def _nearness(graph: Graph, near: tuple[float, float], items: np.ndarray) -> np.ndarray:
     """No log says where people stood when they asked, so this term is set and not learned: beyond
     a short walk, an item's odds fall with the cube of its distance."""
     if not graph.has_timeline:
-        return np.zeros(len(graph.popularity()), np.float32)
-    kilometres = np.nan_to_num(graph.kilometres_from(*near), nan=_UNPLACED_KILOMETRES)
+        return np.zeros(len(items), np.float32)
+    kilometres = np.nan_to_num(graph.kilometres_from(*near, items), nan=_UNPLACED_KILOMETRES)
     return np.float32(-1.5) * np.log1p(np.square(kilometres / np.float32(_WALK_KILOMETRES)))
 
 
 def _learned_prior(index: Index, device: torch.device, weights: tuple[float, ...]) -> Tensor:
     popularity, (*slopes, bias) = torch.from_numpy(index.popularity), weights
     prior = prior_inputs(popularity) @ popularity.new_tensor(slopes) + bias
-    return prior.masked_fill(popularity[:, :2].sum(1) == 0, COLD).to(device)
+    return prior.masked_fill(torch.from_numpy(owners_of(index.popularity) == 0), COLD).to(device)
 
 
 def _prior_below_candidates(index: Index, device: torch.device) -> Tensor:
-    owners = index.popularity[:, 0] + index.popularity[:, 1]
-    prior = np.where(owners > 0, np.log1p(owners) + np.float32(_BELOW_CANDIDATES), np.float32(COLD))
-    return torch.from_numpy(prior).to(device)
+    return torch.from_numpy(_below_candidates(index.popularity)).to(device)
+
+
+def _below_candidates(popularity: np.ndarray) -> np.ndarray:
+    owners = owners_of(popularity)
+    return np.where(owners > 0, np.log1p(owners) + np.float32(_BELOW_CANDIDATES), np.float32(COLD))
+
+
+def _over(prior: np.ndarray, candidates: Lists) -> Lists:
+    """The boosts that make each candidate's score its lift alone."""
+    return candidates.with_values(candidates.values - prior[candidates.items])

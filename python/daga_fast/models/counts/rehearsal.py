@@ -10,13 +10,16 @@ from torch import Tensor
 from ...data import Dataset, Groups, Lists
 from ...data.additions import Columns, columns_of, rows_of
 from ...data.cases import cases_of
-from ...data.graph import Graph
+from ...data.graph import Graph, owners_of
 from ...data.splits.rehearsal import Rehearsal
 from ...ops.counts import Counted
 from ..phases import shuffled
 from .names import is_seen
 from .network import CountsNetwork, prior_inputs
 from .settings import STEP_REQUESTS, UNKNOWN_CONTEXT, CountsSettings
+
+# On the squared weights, shared out over the visits: a few would otherwise be learned by heart.
+_PENALTY, _MOST_PENALTY = 5.0, 5e-3
 
 
 class _Round:
@@ -33,7 +36,7 @@ class _Popularity:
     """The items' distinct popularities, which are far fewer than the items."""
 
     def __init__(self, table: np.ndarray, device: torch.device) -> None:
-        self.cold = table[:, :2].sum(1) == 0
+        self.cold = owners_of(table) == 0
         mixed = table.astype(np.float64) @ np.array([1, 2**0.5 * 1e3, 3**0.5 * 1e6, 5**0.5])
         _, first, self.level, items = np.unique(mixed, True, True, True)
         self.inputs = prior_inputs(torch.from_numpy(table[first]).to(device))
@@ -58,6 +61,7 @@ class Rehearsals:
         self.network, self.train, self.settings = network, train, settings
         self.situated, self.new_items_only = situated, new_items_only
         self.steps = settings.epoch_steps(len(train.group_items))
+        self._penalty = min(_PENALTY / max(len(train.group_items), 1), _MOST_PENALTY)
         self._visits, self._device = columns_of(train.group_items), network.mean.device
         self._rehearsal = Rehearsal(train)
         self._round: _Round | None = None
@@ -125,4 +129,5 @@ class Rehearsals:
         logits = chances.index_select(0, tensor(popularity.level[targets.items])).log()
         logits = logits + torch.nn.functional.pad(lifts, (0, 1))[tensor(place)]
         losses = totals.clamp(min=1e-12).log().index_select(0, owners) - logits
-        return ((losses / tensor(targets.sizes)[owners]).sum() / len(targets)).float()
+        loss = ((losses / tensor(targets.sizes)[owners]).sum() / len(targets)).float()
+        return loss + self._penalty * self.network.squared_weights()

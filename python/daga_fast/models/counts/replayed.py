@@ -77,9 +77,7 @@ class ReplayedRequests:
         groups, horizons = self._varied(groups, rng)
         examples, search = [], self.settings.search
         for index, rows in self._replay.states(horizons):
-            items, offsets, counts = index.graph.count(
-                groups.take(rows), search, situated=True
-            )
+            items, offsets, counts = index.graph.count(groups.take(rows), search, situated=True)
             for row, answer in enumerate(answers[rows].tolist()):
                 own = slice(offsets[row], offsets[row + 1])
                 candidates, their_counts = items[own], counts[own]
