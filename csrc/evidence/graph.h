@@ -63,6 +63,7 @@ struct Graph {
   std::vector<Popularity> popularity;  // of each item
   std::vector<float> all_visits;       // of each item, alone or in a group
   double total_visits = 0;
+  std::vector<Index> items_by_visits{0};  // how many items have each number of group visits
   ContextVisits contexts;
   std::optional<Timeline> timeline;
 
@@ -72,6 +73,7 @@ struct Graph {
 
   void grow(Index users, Index items, Index groups) {
     for (Adjacency* lists : {&histories, &company, &user_groups}) lists->grow(users);
+    items_by_visits[0] += larger(items - item_count(), 0);
     item_users.grow(items), item_groups.grow(items);
     grow_to(popularity, items), grow_to(all_visits, items);
     members.grow(groups), visits.grow(groups);
@@ -94,7 +96,8 @@ struct Graph {
     visits.add(group, visit.item, visit.visits);
     item_groups.add(visit.item, group, visit.visits);
     Popularity& total = popularity[visit.item];
-    total.visits += visit.visits.count;
+    --items_with(total.visits);
+    ++items_with(total.visits += visit.visits.count);
     total.recent_visits = std::max(total.recent_visits + visit.visits.recent, 0.f);
     if (is_timed(visit)) insert(timeline->of_group[group], {visit.time, Id(visit.item)});
     const List people = members[group];
@@ -117,6 +120,12 @@ struct Graph {
 
  private:
   bool is_timed(const Visit& visit) const { return timeline && !std::isnan(visit.time); }
+
+  Index& items_with(float group_visits) {
+    const Index level = std::max(group_visits, 0.f);
+    grow_to(items_by_visits, level + 1);
+    return items_by_visits[level];
+  }
 
   void add_visit(const Visit& visit) {
     all_visits[visit.item] += visit.visits.count, total_visits += visit.visits.count;

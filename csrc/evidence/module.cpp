@@ -75,6 +75,7 @@ void add_visits(Graph& graph, Party party, const Array<Index>& owners, const Arr
   require(owners.size() == size && (!recent || recent->size() == size) &&
               (!seconds || seconds->size() == size),
           "every column must have a value for each visit");
+  require(count == 1 || count == -1, "a visit is added or taken back");
   require(!seconds || (count == 1 && std::none_of(seconds->data(), seconds->data() + size,
                                                   [](double time) { return std::isinf(time); })),
           "a timed visit counts once, at a finite time");
@@ -149,6 +150,10 @@ Array<float> popularity(const Graph& graph, const Optional<Index>& items) {
   auto* rows = reinterpret_cast<Popularity*>(table.mutable_data());
   for (Index i = 0; i < size; ++i) rows[i] = graph.popularity[chosen ? chosen[i] : i];
   return table;
+}
+
+Array<Index> items_by_visits(const Graph& graph) {
+  return Array<Index>(graph.items_by_visits.size(), graph.items_by_visits.data());
 }
 
 // NaN where an item has no place.
@@ -348,6 +353,7 @@ PYBIND11_MODULE(MODULE_NAME, module) {
       .def("lists", lists, "name"_a, "rows"_a)
       .def("events", events, py::kw_only(), "of_groups"_a, "rows"_a)
       .def("popularity", popularity, py::kw_only(), "items"_a)
+      .def("items_by_visits", items_by_visits)
       .def("kilometres_from", kilometres_from, py::kw_only(), "latitude"_a, "longitude"_a,
            "items"_a)
       .def("count", count, "requests"_a, py::kw_only(), "search"_a, "situated"_a, "raw"_a,

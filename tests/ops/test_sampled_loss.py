@@ -109,7 +109,7 @@ def test_the_fused_row_step_equals_the_plain_one(target):
     steps = [(ROWS.clamp(max=top).to(shift.device), draw()) for top in (4, 0, 3, 1, 2)]
     for parameters in (ours, theirs):
         by_row = RowAdam(parameters[1:], 0.01)
-        rest = Adam(parameters[:1], 0.01, 1e-3, by_row=by_row if parameters is ours else None)
+        rest = Adam(parameters[:1], 0.01, by_row=by_row if parameters is ours else None)
         for rows, sample in steps:
             by_row.zero_grad(), rest.zero_grad()
             shift, history, *table = parameters

@@ -97,6 +97,13 @@ class Graph:
         """[items, POPULARITY]; by default of every item."""
         return self._native.popularity(items=items)
 
+    def group_visits(self, items: np.ndarray | None = None) -> np.ndarray:
+        return self.popularity(items)[:, POPULARITY.index("item_visits")].astype(np.int64)
+
+    def items_by_visits(self) -> np.ndarray:
+        """How many items have each number of group visits, from 0."""
+        return self._native.items_by_visits()
+
     def count(
         self, groups: Groups, search: counts.Search, *, situated: bool = False, raw: bool = False
     ) -> counts.Counted:

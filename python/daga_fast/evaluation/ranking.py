@@ -22,10 +22,7 @@ from .ranks import best_items, from_all_scores, from_top_items
 KS = (10, 20, 50)
 SELECTION = "ndcg@20"  # what early stopping and model choice go by
 RELIABLE_GROUPS = 100
-# Each replayed request ranks the whole catalogue. So that the cost of all of them grows no faster
-# than the data, a larger catalogue gets fewer, drawn at random.
-_REPLAYED_SCORES = 100_000_000
-_FEWEST_REPLAYED, _MOST_REPLAYED = 1000, 10_000
+_MOST_REPLAYED = 10_000  # requests, drawn at random
 _SIZES = {"1": 1, "2": 2, "3": 3, "4-5": 5, "6-10": 10, "11+": np.inf}
 _BATCH = 1024
 
@@ -55,10 +52,7 @@ class HeldOut:
         visits = columns_of(known.group_items[known.group_items["split"] == split])
         each_visit = self.negatives is not None or self._replay is not None
         self.groups, self.targets = cases_of(data, visits, each_visit=each_visit)
-        self.limit = limit
-        if self._replay:
-            affordable = max(_REPLAYED_SCORES // len(data.items), _FEWEST_REPLAYED)
-            self.limit = min(affordable, limit or _MOST_REPLAYED)
+        self.limit = (limit or _MOST_REPLAYED) if self._replay else limit
         if self.limit and len(self) > self.limit:
             rng = np.random.default_rng(0)
             self._keep(np.sort(rng.choice(len(self), self.limit, replace=False)))

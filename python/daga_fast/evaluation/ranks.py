@@ -8,6 +8,7 @@ import torch
 from ..data import Groups, Index, Lists
 from ..errors import InputError
 from ..models import Model
+from ..models.popularity import PopularityScores
 from ..models.scores import row_blocks
 
 
@@ -59,6 +60,8 @@ def from_all_scores(
     """For one answer a case: against its listed negatives, which the model never sees, or without
     any against the whole catalogue."""
     scores, found = model.scores(index, groups), Places(*np.zeros((2, len(groups)), np.int64))
+    if negatives is None and isinstance(scores, PopularityScores):
+        return Places(*scores.places(answers, index.seen(groups) if only_new else None))
     for block in row_blocks(len(groups), index.items):
         dense, cases = scores.dense(block).cpu().numpy(), np.arange(block.start, block.stop)
         if np.isnan(dense).any():

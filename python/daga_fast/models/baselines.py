@@ -5,14 +5,7 @@ import pandas as pd
 
 from ..data import Groups, Index, Lists
 from .interfaces import Explanation, Ranker
-from .scores import LinearScores
-
-
-def _tie_break(index: Index) -> np.ndarray:
-    """Popularity as a rank below 1/2, which float32 keeps apart beside a count."""
-    visits = index.group_popularity.astype(np.int64)
-    levels = np.cumsum(np.bincount(visits) > 0)
-    return ((levels - 1) / (2 * levels[-1])).astype(np.float32)[visits]
+from .popularity import PopularityScores, tie_breaks, visits_as_they_are
 
 
 def _explained(name: str, lists: Lists, items: np.ndarray) -> Explanation:
@@ -37,8 +30,9 @@ def _ranks(lists: Lists) -> np.ndarray:
 class Popular(Ranker):
     """The items with the most group visits, for every group alike."""
 
-    def scores(self, index: Index, groups: Groups) -> LinearScores:
-        return LinearScores.of_bias(len(groups), self.tensor(index.group_popularity.copy()))
+    def scores(self, index: Index, groups: Groups) -> PopularityScores:
+        none = Lists(np.zeros(0, np.int64), np.zeros(len(groups) + 1, np.int64), np.zeros(0, np.float32))
+        return PopularityScores(index, visits_as_they_are, none, self.device)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         return Explanation([{"item_visits": n} for n in index.group_popularity[items].tolist()])
@@ -47,9 +41,8 @@ class Popular(Ranker):
 class Votes(Ranker):
     """How many members have the item; ties by popularity."""
 
-    def scores(self, index: Index, groups: Groups) -> LinearScores:
-        bias = self.tensor(index.cached(_tie_break))
-        return LinearScores.of_bias(len(groups), bias, index.votes(groups))
+    def scores(self, index: Index, groups: Groups) -> PopularityScores:
+        return PopularityScores(index, tie_breaks, index.votes(groups), self.device)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         return _explained("members_with_item", index.votes(groups), items)
@@ -58,13 +51,14 @@ class Votes(Ranker):
 class Usual(Ranker):
     """The group's most visited items, then its most recent; after those, by popularity."""
 
-    def scores(self, index: Index, groups: Groups) -> LinearScores:
-        tie_break, visits = index.cached(_tie_break), index.own_visits(groups)
+    def scores(self, index: Index, groups: Groups) -> PopularityScores:
+        visits = index.own_visits(groups)
         if index.graph.has_timeline:
             last = _latest(index.graph.timed_visits(groups.ids, of_groups=True))
             entries = visits.find(last.owners(), last.items)
-            np.asarray(visits.values)[entries] += _ranks(last) / 2 - tie_break[last.items]
-        return LinearScores.of_bias(len(groups), self.tensor(tie_break), visits)
+            replaced = index.cached(tie_breaks)[index.graph.group_visits(last.items)]
+            np.asarray(visits.values)[entries] += _ranks(last) / 2 - replaced
+        return PopularityScores(index, tie_breaks, visits, self.device)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         return _explained("own_visits", index.own_visits(groups), items)
@@ -76,18 +70,16 @@ class Recent(Ranker):
     Without times, the members' items are all equally recent.
     """
 
-    def scores(self, index: Index, groups: Groups) -> LinearScores:
-        bias = self.tensor(index.cached(_tie_break))
+    def scores(self, index: Index, groups: Groups) -> PopularityScores:
         if not index.graph.has_timeline:
             had = index.votes(groups)
-            return LinearScores.of_bias(
-                len(groups), bias, had.with_values(np.ones(len(had.items), np.float32))
-            )
+            alike = had.with_values(np.ones(len(had.items), np.float32))
+            return PopularityScores(index, tie_breaks, alike, self.device)
         last = self._last_visits(index, groups)
         order = np.lexsort((np.asarray(last.values), last.owners()))
         places = np.empty(len(order), np.float32)
         places[order] = last.places() + 1
-        return LinearScores.of_bias(len(groups), bias, last.with_values(places))
+        return PopularityScores(index, tie_breaks, last.with_values(places), self.device)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:
         if not index.graph.has_timeline:

@@ -1,4 +1,4 @@
-"""One step of `RowAdam`: in plain PyTorch, and on each device straight from a gradient's factors."""
+"""One step of `RowAdam`: in plain PyTorch, and on each device from a gradient's factors."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple

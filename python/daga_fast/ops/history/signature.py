@@ -78,7 +78,8 @@ class SparseBagGradient(NamedTuple):
         row, entry = shown_entries(*lists, histories.sources, histories.hidden, len(table))
         multiples = scales[row, 0]
         if histories.seed is not None:
-            multiples *= kept(histories.dropout, histories.seed, row, entry)
+            gains = kept(histories.dropout, histories.seed, row, entry)
+            row, entry, multiples = (t[gains != 0] for t in (row, entry, multiples * gains))
         return {"table": sparse_sums(lists.items[entry], row, multiples, grad, len(table))}
 
 
