@@ -19,7 +19,7 @@ FULL = ("ndcg@20", "ndcg@50", "recall@20", "recall@50")
 SAMPLED = ("hr@10", "ndcg@10")
 RATED = ("rmse", "mae", "rmse_without_criteria", "mae_without_criteria")
 COUNTING = ["popular", "votes", "usual"]
-SHORT = "daga:sampled_items=0:pretrain_epochs=10:epochs=4"
+SHORT = "daga:sampled_items=0:input_dropout=0.4:dropout=0.2:pretrain_epochs=10:epochs=4"
 SCENARIOS = [f"ca-mcgrs-paper:scenario={name}" for name in ("GRS", "MCGRS", "MC", "SC")]
 
 
@@ -67,7 +67,7 @@ STUDIES = {
     ),
     "camra2011-paper": Study(
         "camra2011",
-        [*COUNTING[:2], "daga:pretrain_epochs=20"],
+        [*COUNTING[:2], "daga"],
         options={"split": "group", "held_out": [0.1, 0.2], "copies": "none"},
     ),
 }

@@ -130,35 +130,27 @@ def products(x, weight):
     return run
 
 
-class PlainLoss:
-    """`Losses.primary` of the `daga` preset, on the same network and one fixed batch."""
+def exact_targets(losses, lists):
+    return Targets(*losses.targets, lists, len(losses.network.history))
 
-    def __init__(self, losses, packed, attention, cross_entropy):
+
+def block(layer, x, which=slice(None)):
+    return mlp.reference(x, layer.w1[which], layer.b1[which], layer.w2[which], layer.b2[which])
+
+
+class PlainParts:
+    """Of the `daga` preset, on the same network and one fixed batch of people."""
+
+    def __init__(self, losses, people, hidden=None):
         self.losses, self.net = losses, losses.network
-        self.attention, self.cross_entropy = attention, cross_entropy
         self.dropout = Dropout(self.net.settings.dropout).train(self.net.training)
-        batch, catalog = losses.examples.unpack(packed), len(self.net.history)
-        self.solo_rows = losses.examples.user_batch
-        # Groups in order of size, as `attention_by_size` needs.
-        layout = Layout(batch.group_offsets)
-        order = layout.sizes.argsort(stable=True)
-        self.layout = Layout(F.pad(layout.sizes[order].cumsum(0), (1, 0)))
-        rows = torch.cat(
-            [torch.arange(self.solo_rows, device=order.device), self.solo_rows + layout.by_size]
-        )
-        row, entry, _ = list_entries(*losses.histories, batch.people[rows], catalog)
-        if losses.sources is not None:
-            hidden = batch.hidden[rows][row]
-            shown = (hidden < 0) | (losses.sources[entry] != hidden)
+        row, entry, _ = list_entries(*losses.histories, people, len(self.net.history))
+        if losses.sources is not None and hidden is not None:
+            shown = (hidden[row] < 0) | (losses.sources[entry] != hidden[row])
             row, entry = row[shown], entry[shown]
-        sizes = row.bincount(minlength=len(rows))
-        self.items, self.starts, self.scale = (
-            losses.histories[0][entry],
-            sizes.cumsum(0) - sizes,
-            sizes.clamp(min=1).rsqrt(),
-        )
-        lists = torch.cat([batch.targets[: self.solo_rows], batch.targets[self.solo_rows :][order]])
-        self.targets = Targets(*losses.targets, lists, catalog)
+        sizes = row.bincount(minlength=len(people))
+        self.items, self.starts = losses.histories[0][entry], sizes.cumsum(0) - sizes
+        self.scale = sizes.clamp(min=1).rsqrt()
 
     def bags(self):
         """Outside the compiled part: on a CPU, dropping entries beats weighting them by zero."""
@@ -173,38 +165,71 @@ class PlainLoss:
             sums = F.embedding_bag(self.items[kept], table, starts, mode="sum")
         return sums * (self.scale[:, None] / (1 - rate))
 
-    def rest(self, bags, negatives=None):
-        net, layout = self.net, self.layout
-        factors, heads = net.settings.factors, net.settings.heads
+    def encoded(self, bags):
+        net = self.net
+        x = (bags + net.history_bias).tanh()
+        x = x.to(torch.bfloat16 if self.losses.mixed else torch.float32)
+        return (x + net.encoder1(self.dropout(x)).tanh()).unflatten(1, (net.settings.factors, -1))
 
-        def block(layer, x, which=slice(None)):
-            return mlp.reference(
-                x, layer.w1[which], layer.b1[which], layer.w2[which], layer.b2[which]
-            )
+    def attended_alone(self, users):
+        factors, heads = self.net.settings.factors, self.net.settings.heads
+        for layer in self.net.attention:
+            values = block(layer.qkv, users, slice(2 * factors, None))
+            users = users + values.unflatten(2, (heads, -1)).mean(2)
+        return users
 
-        def predict(predictor, x):
-            x = x.flatten(1)
-            return self.dropout(predictor.norm(x + predictor.layer(x).tanh()))
+    def predicted(self, predictor, x):
+        x = x.flatten(1)
+        return self.dropout(predictor.norm(x + predictor.layer(x).tanh()))
 
+
+class PlainPretraining(PlainParts):
+    """`Losses.pretraining`"""
+
+    def __init__(self, losses, users, cross_entropy, targets_of=exact_targets):
+        super().__init__(losses, users)
+        self.cross_entropy, self.targets = cross_entropy, targets_of(losses, users)
+
+    def rest(self, bags):
         with self.losses.autocast():
-            x = (
-                (bags + net.history_bias)
-                .tanh()
-                .to(torch.bfloat16 if self.losses.mixed else torch.float32)
-            )
-            x = (x + net.encoder1(self.dropout(x)).tanh()).unflatten(1, (factors, -1))
-            users, members = x.split([self.solo_rows, layout.rows])
+            users = self.attended_alone(self.encoded(bags))
+            x = self.predicted(self.net.user_predictor, users)
+        table = self.net.item_tables[0]
+        return self.cross_entropy(x.to(users.dtype), table.weight, table.bias, self.targets) / len(
+            x
+        )
+
+
+class PlainLoss(PlainParts):
+    """`Losses.primary`"""
+
+    def __init__(self, losses, packed, attention, cross_entropy, targets_of=exact_targets):
+        self.attention, self.cross_entropy = attention, cross_entropy
+        batch, self.solo_rows = losses.examples.unpack(packed), losses.examples.user_batch
+        # Groups in order of size, as `attention_by_size` needs.
+        layout = Layout(batch.group_offsets)
+        order = layout.sizes.argsort(stable=True)
+        self.layout = Layout(F.pad(layout.sizes[order].cumsum(0), (1, 0)))
+        rows = torch.cat(
+            [torch.arange(self.solo_rows, device=order.device), self.solo_rows + layout.by_size]
+        )
+        super().__init__(losses, batch.people[rows], batch.hidden[rows])
+        lists = torch.cat([batch.targets[: self.solo_rows], batch.targets[self.solo_rows :][order]])
+        self.targets = targets_of(losses, lists)
+
+    def rest(self, bags, negatives=None):
+        net, layout, sizes = self.net, self.layout, [self.solo_rows, self.layout.rows]
+        with self.losses.autocast():
+            users, members = self.encoded(bags).split(sizes)
             for layer in net.attention:
-                values = block(layer.qkv, users, slice(2 * factors, None))
-                users = users + values.unflatten(2, (heads, -1)).mean(2)
-                qkv = block(layer.qkv, members.repeat(1, 3, 1)).unflatten(2, (heads, -1))
+                qkv = block(layer.qkv, members.repeat(1, 3, 1))
+                qkv = qkv.unflatten(2, (net.settings.heads, -1))
                 members = members + self.attention(*qkv.chunk(3, 1), layout)
-            x = torch.cat([users, members])
-            users, members = (x + block(net.encoder2, x)).split([self.solo_rows, layout.rows])
+            x = torch.cat([self.attended_alone(users), members])
+            users, members = (x + block(net.encoder2, x)).split(sizes)
             groups = pool(members, net.query, layout)
-            x = torch.cat(
-                [predict(net.user_predictor, users), predict(net.group_predictor, groups)]
-            )
+            predictors = (net.user_predictor, users), (net.group_predictor, groups)
+            x = torch.cat([self.predicted(*pair) for pair in predictors])
             mi = discriminator(members, groups, net.discriminator, layout, negatives)
         table = net.item_tables[0]
         loss = self.cross_entropy(x.to(members.dtype), table.weight, table.bias, self.targets)

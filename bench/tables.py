@@ -50,6 +50,12 @@ def _megabytes(timing: Timing) -> str:
     return "" if timing.mb is None else f"{timing.mb:,.0f} MB"
 
 
+def markdown(rows: list[list]) -> str:
+    """The first row is the header. All columns but the first are aligned right."""
+    rule = ["---", *["--:"] * (len(rows[0]) - 1)]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [rows[0], rule, *rows[1:]])
+
+
 def _markdown(columns: dict[str, str], rows: list[list[str]]) -> str:
     """`columns` gives each heading its alignment."""
     lines = [list(columns), list(columns.values()), *rows]

@@ -9,13 +9,13 @@ import torch
 
 from daga_fast.data import Index
 from daga_fast.models.daga.batches import Examples
-from daga_fast.models.daga.losses import Losses
+from daga_fast.models.daga.losses import Losses, SampledLosses
 from daga_fast.models.daga.network import DAGA
 from daga_fast.models.daga.settings import DagaSettings
 from daga_fast.models.daga.training import optimizers
 from daga_fast.training.step import Step
 
-from . import plain
+from . import plain, plain_sampled
 from .data import weeplaces
 from .device import DEVICE, ON_GPU, graphed, name_of
 from .results import OURS, PRODUCTS
@@ -49,6 +49,20 @@ def test_the_plain_forms_are_the_same_model(form):
     ours, theirs = losses.primary(batch), rival.rest(rival.bags())
     torch.testing.assert_close(ours, theirs)
     grads = [torch.autograd.grad(loss, net.history) for loss in (ours, theirs)]
+    torch.testing.assert_close(*grads, atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("form", range(len(plain_sampled.FORMS)))
+def test_the_plain_sampled_forms_are_the_same_pretraining(form):
+    net = setup(precision="float32")[0].eval()
+    losses = SampledLosses(net, examples(), size=500)
+    losses.draw = cache(losses.draw)
+    users = examples().user_batches(np.random.default_rng(0), DEVICE)[0]
+    rival = plain.PlainPretraining(losses, users, *plain_sampled.FORMS[form])
+    ours, theirs = losses.pretraining(users), rival.rest(rival.bags())
+    torch.testing.assert_close(ours, theirs)
+    tables = net.history, net.item_tables[0].weight
+    grads = [[g.to_dense() for g in torch.autograd.grad(loss, tables)] for loss in (ours, theirs)]
     torch.testing.assert_close(*grads, atol=1e-6, rtol=1e-3)
 
 

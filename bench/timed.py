@@ -16,14 +16,10 @@ from daga_fast.data import generate, load
 
 from .report import fill
 from .scale import apart, timed
+from .tables import markdown
 
 SEEDS = (0, 1, 2)
 METRIC = "ndcg@20"
-
-
-def markdown(rows):
-    rule = ["---", *["--:"] * (len(rows[0]) - 1)]
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [rows[0], rule, *rows[1:]])
 
 
 def accuracy():

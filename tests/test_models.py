@@ -8,6 +8,7 @@ import torch
 from daga_fast import DAGA, InputError, Recommender
 from daga_fast.data import DataOptions, Index, load
 from daga_fast.models import MODELS, Ranker
+from daga_fast.models.counts.settings import CountsSettings
 from daga_fast.models.daga.batches import Examples
 from daga_fast.models.daga.losses import Losses
 from daga_fast.models.daga.model import DagaModel
@@ -161,7 +162,9 @@ def test_a_training_example_never_sees_its_own_visits(data):
 
 def test_counts_are_exact(small):
     index = Index(small)
-    found = index.graph.count(index.groups(np.array([0])), related=9, raw=True)
+    found = index.graph.count(
+        index.groups(np.array([0])), CountsSettings(related_items=9).search, raw=True
+    )
     items = small.items.names[found.items]
     counts = pd.DataFrame(found.counts.numpy(), items, PLAIN_COUNTS).sort_index()
     assert counts.index.tolist() == ["v", "w", "x", "y", "z"]
@@ -182,7 +185,7 @@ def test_counting_is_bounded_for_a_user_in_thousands_of_groups():
         "group_items": pd.DataFrame({"group": groups, "item": groups}),
     }
     index = Index(load(tables))
-    found = index.graph.count(index.groups(groups[:1]), related=100)
+    found = index.graph.count(index.groups(groups[:1]), CountsSettings(related_items=100).search)
     assert len(found.items) < MAX_HISTORY + 400
 
 

@@ -14,11 +14,17 @@ from daga_fast.data import generate, load
 from daga_fast.data.additions import columns_of
 from daga_fast.data.cases import cases_of
 from daga_fast.data.replay import Replay, with_clock
+from daga_fast.evaluation.ranks import from_all_scores
+from daga_fast.models import build
+from daga_fast.models.counts import ranker
+from daga_fast.models.counts.settings import CountsSettings
+from daga_fast.models.scores import ShortlistScores
 
 from .support import frame, town
 
 LOG = generate.timed_log(users=160, items=200, outings=4000, days=70)
 CUT = pd.Timestamp("2024-03-01")
+SEARCH = CountsSettings(related_items=32).search
 VISITS = ("user_items", "group_items")
 
 
@@ -64,7 +70,7 @@ def test_changing_later_events_changes_no_earlier_request(seed):
 
     def answers(log):
         counted = [
-            index.graph.count(groups.take(rows), related=32, situated=True)
+            index.graph.count(groups.take(rows), SEARCH, situated=True)
             for index, rows in Replay(log).states(groups.times)
         ]
         names = "items", "counts"
@@ -127,6 +133,56 @@ def test_near_brings_close_places(trained):
     for item in ("5", "46", "87"):
         here = places.loc[item].to_numpy()
         assert spread(here, near=here) < min(0.01, spread(here) / 2)
+
+
+@pytest.fixture(scope="module")
+def wide():
+    """A catalogue far larger than a request's candidates."""
+    log = generate.timed_log(users=300, items=9000, outings=3000, days=70)
+    return Recommender("counts", evidence_steps=40).fit(log, held_out=[0.05, 0.05])
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {},
+        {"near": (40.7, -74.0)},
+        {"new_items_only": True, "exclude": range(0, 9000, 2)},
+        {"newcomers": [range(8990, 9000)]},
+        {"k": 2000},
+        {"allow": range(8950, 9000)},
+    ],
+    ids=lambda request_: ", ".join(request_),
+)
+def test_a_shortlist_gives_the_whole_catalogues_answer(wide, request_, monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        ranker, "ShortlistScores", lambda *fields: made.append(ShortlistScores(*fields)) or made[-1]
+    )
+    short = wide.recommend(["1", "2"], **request_)
+    needs_the_rest = not request_.keys().isdisjoint(["k", "allow"])
+    assert ["whole" in vars(scores) for scores in made] == [needs_the_rest]
+    monkeypatch.setattr(ranker, "_SHORTLIST_SHARE", 10**9)
+    pd.testing.assert_frame_equal(short, wide.recommend(["1", "2"], **request_), check_exact=True)
+
+
+@pytest.mark.parametrize("only_new", [False, True])
+@pytest.mark.parametrize("name", ["popular", "votes", "usual", "recent"])
+def test_a_baselines_ranks_are_those_of_its_scores(name, only_new):
+    data = with_clock(load(LOG))
+    model, visits = build(name, data, {}), columns_of(data.group_items.iloc[::5])
+    groups, answers = cases_of(data, visits, each_visit=True)
+    replay = Replay(data)
+    for index, rows in replay.states(groups.times // 1e6 * 1e6):
+        some, items = groups.take(rows), answers.items[rows]
+        dense = model.scores(index, some).dense(slice(0, len(rows))).numpy()
+        if only_new:
+            dense[(seen := index.seen(some)).owners(), seen.items] = -np.inf
+        own = dense[np.arange(len(rows)), items][:, None]
+        found = from_all_scores(model, index, some, items, negatives=None, only_new=only_new)
+        np.testing.assert_equal(tuple(found), ((dense > own).sum(1), (dense == own).sum(1)))
+        visited = np.bincount(index.data.group_items["item"], minlength=index.items)
+        np.testing.assert_equal(index.graph.items_by_visits(), np.bincount(visited))
 
 
 def test_every_spelling_of_a_time_is_one_request(trained):

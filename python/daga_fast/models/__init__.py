@@ -36,7 +36,7 @@ class Preset(NamedTuple):
 MODELS = {
     "daga-plus": Preset(Blend, BlendSettings()),
     "counts": Preset(Counts, CountsSettings()),
-    "daga": Preset(DagaModel, DagaSettings(pretrain_epochs=30)),
+    "daga": Preset(DagaModel, DagaSettings(input_dropout=0.25, dropout=0.1)),
     "daga-paper": Preset(DagaModel, PAPER),
     "ca-mcgrs": Preset(RatingPlus, RatingPlusSettings()),
     "ca-mcgrs-paper": Preset(RatingModel, RatingSettings()),

@@ -31,7 +31,9 @@ class Popular(Ranker):
     """The items with the most group visits, for every group alike."""
 
     def scores(self, index: Index, groups: Groups) -> PopularityScores:
-        none = Lists(np.zeros(0, np.int64), np.zeros(len(groups) + 1, np.int64), np.zeros(0, np.float32))
+        none = Lists(
+            np.zeros(0, np.int64), np.zeros(len(groups) + 1, np.int64), np.zeros(0, np.float32)
+        )
         return PopularityScores(index, visits_as_they_are, none, self.device)
 
     def explain(self, index: Index, groups: Groups, items: np.ndarray) -> Explanation:

@@ -68,7 +68,9 @@ class PopularityScores:
     def _whole(self) -> LinearScores:
         bias = self.index.cached(_of_every_item, self.levels)
         boosts = self.boosts if len(self.boosts.items) else None
-        return LinearScores.of_bias(len(self.boosts), torch.from_numpy(bias).to(self.device), boosts)
+        return LinearScores.of_bias(
+            len(self.boosts), torch.from_numpy(bias).to(self.device), boosts
+        )
 
 
 def _of_every_item(index: Index, levels: Levels) -> np.ndarray:

@@ -8,7 +8,7 @@ from ...ops.sampled_loss import OwnItems, Sample
 from .batches import MAX_MEMBERS, Examples
 from .settings import DagaSettings
 
-SAMPLE = 4096
+_SMALLEST_SAMPLE, _LARGEST_SAMPLE = 2048, 8192
 # Up to this many items `auto` keeps the exact softmax, which is a little more accurate.
 EXACT_ON_CPU, EXACT_ON_GPU = 10_000, 250_000
 _MOST_OWN_ITEMS = 1 << 25  # of all groups together, at 12 bytes each
@@ -20,7 +20,12 @@ def sample_size(settings: DagaSettings, items: int, on_gpu: bool) -> int:
     """0 for the exact softmax."""
     if settings.sampled_items != "auto":
         return min(settings.sampled_items, items)
-    return 0 if items <= (EXACT_ON_GPU if on_gpu else EXACT_ON_CPU) else SAMPLE
+    return 0 if items <= (EXACT_ON_GPU if on_gpu else EXACT_ON_CPU) else usual_sample(items)
+
+
+def usual_sample(items: int) -> int:
+    """An eighth of the catalogue, within limits."""
+    return min(max(items // 8, _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
 
 
 def own_items(examples: Examples, items: int, device: torch.device) -> OwnItems:

@@ -13,7 +13,7 @@ Epsilon = Annotated[float, msgspec.Meta(ge=1e-12, le=1)]
 
 @dataclass(frozen=True)
 class DagaSettings:
-    """The `daga` preset, but for its longer pre-training."""
+    """The `daga` preset, but for its lighter dropout."""
 
     width: Size = 192
     factors: Size = 8

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .plain_situation import Log, Situation, situation_counts
+from .signature import Search
 
 _OVERLAPPING, _NEIGHBOURS = 256, 128
 _OWN_PROFILE, _MEMBERS_PROFILE, _RECENT_PROFILE = 512, 48, 12
@@ -18,7 +19,7 @@ class _Neighbours:
 
 
 def reference(
-    log: Log, users: list[int], group: int = -1, situation: Situation | None = None
+    log: Log, users: list[int], search: Search, group: int = -1, situation: Situation | None = None
 ) -> dict[str, np.ndarray]:
     """Each count by name, as [items], for `users` who are the `group`, or -1 for a new one."""
     visits, recent_visits = log.by_group(1), log.by_group(log.recent)
@@ -61,7 +62,8 @@ def reference(
         "item_recent_visits": recent_visits.sum(0),
     }
     is_member = np.isin(np.arange(len(has)), users)
-    counts |= _related(has, visited, is_member, is_own, own, np.asarray(counts["focused_members"]))
+    focused = np.asarray(counts["focused_members"])
+    counts |= _related(has, visited, is_member, is_own, own, focused, search)
     if situation is not None:
         counts |= situation_counts(log, users, situation)
         lately = _only_best(np.asarray(counts["members_this_week"]), _RECENT_PROFILE)
@@ -77,30 +79,34 @@ def _related(
     is_own: np.ndarray,
     own: np.ndarray,
     focused: np.ndarray,
+    search: Search,
 ) -> dict[str, np.ndarray]:
     own = _only_best(own, _OWN_PROFILE)
     size = int(np.count_nonzero(own))
-    budget = 400 + 128 * size if size else 0
-    groups = _nearest(own, visited, is_own, budget)
-    like_own = _nearest(own, has, is_member, budget // 4)
+    limit = min(search.neighbours, _NEIGHBOURS + size)
+    groups = _nearest(own, visited, is_own, 400 + limit * size, limit)
+    like_own = _nearest(own, has, is_member, (400 + _NEIGHBOURS * size) // 4)
+    rarity = (1.0 + visited.sum(0)) ** (-0.5 if search.regression_by_rarity else 0)
     like_members = _nearest(_only_best(focused, _MEMBERS_PROFILE), has, is_member, 1200 + 16 * size)
     theirs = visited[groups.owners]
     return {
         "groups_like_own": groups.weights @ theirs,
         "nearest_like_own": groups.sharp @ theirs,
         "focused_like_own": groups.weights @ (theirs / _lengths(theirs)),
-        "regressed_own": _regressed(own > 0, theirs),
+        "regressed_own": _regressed(own > 0, theirs, rarity, search.regression_step),
         "users_like_own": like_own.weights @ has[like_own.owners],
         "users_like_members": like_members.weights @ has[like_members.owners],
         "nearest_like_members": like_members.sharp @ has[like_members.owners],
     }
 
 
-def _nearest(profile: np.ndarray, has: np.ndarray, skip: np.ndarray, budget: int) -> _Neighbours:
+def _nearest(
+    profile: np.ndarray, has: np.ndarray, skip: np.ndarray, budget: int, limit: int = _NEIGHBOURS
+) -> _Neighbours:
     """The owners most like the profile, until their lists hold `budget` items."""
     lengths = has.sum(1)
     similarity = has @ (profile / np.sqrt(1 + has.sum(0))) / np.sqrt(lengths.clip(1)) * ~skip
-    owners = np.argsort(-similarity, kind="stable")[: min(_NEIGHBOURS, budget // 3)]
+    owners = np.argsort(-similarity, kind="stable")[: min(limit, budget // 3)]
     owners = owners[
         (similarity[owners] > 0) & (lengths[owners].cumsum() - lengths[owners] < budget)
     ]
@@ -108,11 +114,14 @@ def _nearest(profile: np.ndarray, has: np.ndarray, skip: np.ndarray, budget: int
     return _Neighbours(owners, weights / weights.sum(), weights**6 / (weights**6).sum())
 
 
-def _regressed(profile: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def _regressed(
+    profile: np.ndarray, neighbours: np.ndarray, item_weights: np.ndarray, step: float
+) -> np.ndarray:
     """Three sweeps of coordinate descent on a ridge regression of the profile on the neighbours."""
-    penalty, weights = 1 + profile.sum(), np.zeros(len(neighbours))
-    for damping in (0.25, 1, 1):
-        for n, items in enumerate(neighbours):
+    penalty = item_weights[profile].sum() * (1 + 1 / max(profile.sum(), 1))
+    weights = np.zeros(len(neighbours))
+    for damping in (step / 4, step, step):
+        for n, items in enumerate(neighbours * item_weights):
             missing = (profile - weights @ neighbours) @ items - penalty * weights[n]
             weights[n] += damping * missing / (items.sum() + penalty)
     return (weights @ neighbours + 0.02).clip(0) * neighbours.any(0)
