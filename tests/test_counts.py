@@ -139,7 +139,8 @@ def test_the_nearest_of_many_are_found(native, search):
         found = counts.count(graph, requests, search, raw=True)
         reference = counts.reference(log, users.tolist(), search, group)
         wanted = np.stack([reference[name][found.items] for name in counts.PLAIN_COUNTS], 1)
-        np.testing.assert_allclose(found.counts, wanted, rtol=1e-3, atol=1e-5)
+        # Rounding orders the groups that are equally near, and the regression takes them in turn.
+        np.testing.assert_allclose(found.counts, wanted, rtol=1e-3, atol=5e-4)
         known = (reference["member_visits"] + reference["overlapping_groups"] > 0).sum()
         related = search.related + search.related_per_item * reference["own_total"][0]
         assert len(found.items) == min(known + related, 400)

@@ -1,7 +1,6 @@
 // The best few of many scored ids.
 #pragma once
 
-#include <cmath>
 #include <vector>
 
 #include "cpu/backend.h"
@@ -26,7 +25,7 @@ class Ranking {
   // The RankKeys of the `limit` highest, in no order.
   std::vector<uint64_t>& best(Index limit) {
     const float* scores = scores_.data();
-    const float floor = limit && size_ >= 6 * limit + kLanes ? below_best(limit) : 0;
+    const float floor = size_ > limit ? below_best(limit) : 0;
     keys_.clear();
     for (Index first = 0; first < size_ && limit; first += kLanes) {
       const Vec some = load(scores + first);
@@ -44,24 +43,33 @@ class Ranking {
   }
 
  private:
-  // A score that at least `limit` ids pass, and few more; or 0. The scores are dealt out to twice
-  // that many heaps, and each heap's highest stands for one id.
-  float below_best(Index limit) {
-    const Index heaps = round_up(2 * limit, kLanes);
-    keys_.resize(heaps);
-    for (Index heap = 0; heap < heaps; heap += kLanes) {
-      Vec highest{};
-      for (Index first = heap; first < size_; first += heaps) {
-        const Vec some = load(scores_.data() + first);
-        highest = some > highest ? some : highest;
-      }
-      for (int lane = 0; lane < kLanes; ++lane)
-        keys_[heap + lane] = RankKey::of(highest[lane], heap + lane);
+  // A score that at least `limit` ids pass, and seldom many more; or 0. It bisects the floats'
+  // bits, since counting whole vectors is far quicker than partitioning keys.
+  float below_best(Index limit) const {
+    Vec highest{};
+    each_vector([&](Vec some) { highest = some > highest ? some : highest; });
+    uint32_t low = 0, high = 0;
+    for (int lane = 0; lane < kLanes; ++lane) high = std::max(high, Bits(highest)[lane]);
+    for (int round = 0; round < kRounds; ++round) {
+      const uint32_t middle = high - std::min((high - low) / 2, kLongestStep);
+      Bits passing{};
+      each_vector([&](Vec some) { passing -= Bits(some > bit_cast<float>(middle)); });
+      Index count = 0;
+      for (int lane = 0; lane < kLanes; ++lane) count += passing[lane];
+      (count >= limit ? low : high) = middle;
+      if (count >= limit && count <= limit + limit / 8 + 2) break;
     }
-    keep_largest(keys_.data(), heaps, limit);
-    return std::nextafter(RankKey::score(keys_[limit - 1]), 0.f);
+    return bit_cast<float>(low);
   }
 
+  template <class F>
+  DAGA_INLINE void each_vector(F f) const {
+    const Vec* scores = scores_.vectors();
+    for (Index v = 0, end = ceil_div(size_, kLanes); v < end; ++v) f(scores[v]);
+  }
+
+  static constexpr int kRounds = 10;
+  static constexpr uint32_t kLongestStep = 4 << 23;  // a factor of 16
   const Id* ids_ = nullptr;
   Index size_ = 0, scores_room_ = 0;
   Scratch scores_;
