@@ -5,10 +5,11 @@ import pytest
 import torch
 from sklearn.metrics import ndcg_score, recall_score, top_k_accuracy_score
 
-from daga_fast.data import Index, load
+from daga_fast.data import Index, Lists, load
 from daga_fast.evaluation.metrics import Ranks, intervals, per_case
 from daga_fast.evaluation.ranking import HeldOut
 from daga_fast.evaluation.ratings import ndcg
+from daga_fast.evaluation.sampled import SampledValidation
 from daga_fast.models import Ranker
 from daga_fast.models.scores import ComputedScores
 
@@ -93,3 +94,17 @@ def test_rating_ndcg_equals_scikit_learns():
     gains, scores = np.random.default_rng(0).integers(4, size=(2, 6, 12))
     got = ndcg(np.repeat(np.arange(6), 12), gains.ravel(), scores.ravel())
     assert got == pytest.approx(ndcg_score(gains, scores, k=10))
+
+
+def test_sampled_validation_is_the_mean_over_drawn_negatives():
+    data, rng = load(town(items=120)), np.random.default_rng(0)
+    scores = rng.normal(size=(len(data.groups), len(data.items)))
+    index, lists = Index(data.known_before(1)), Lists.of([range(30)])
+    validation = SampledValidation(data, index, lists)
+    had, wanted = Index(data.up_to(1)).visits, []
+    for row, group in enumerate(validation.groups.ids):
+        negatives = rng.choice(np.delete(scores[group], had[group]), (2000, 30))
+        above = (negatives > scores[group, validation.targets[row], None, None]).sum(2)
+        wanted.append(((above < 10) / np.log2(above + 2)).mean())
+    assert np.std(wanted) > 0.1
+    assert validation(Fixed(scores)) == pytest.approx(wanted, abs=0.025)

@@ -114,10 +114,11 @@ class Blend(Ranker):
 
     def _choose_weight(self, job: Job, weights: Sequence[float], errors: float) -> None:
         """The best whose gain on validation is over so many standard `errors`, or else 0."""
-        self._norms, alone, gains = None, job.judge(self.counts), {0.0: 0.0}
+        judge = job.judge_as_tested or job.judge
+        self._norms, alone, gains = None, judge(self.counts), {0.0: 0.0}
         for weight in weights if len(alone) else ():
             self.weight.fill_(weight)
-            gain = job.judge(self) - alone
+            gain = judge(self) - alone
             if gain.mean() > errors * gain.std() / np.sqrt(len(gain)):
                 gains[weight] = gain.mean()
         self.weight.fill_(max(gains, key=gains.__getitem__))

@@ -31,6 +31,8 @@ class Job:
     new_items_only: bool = False
     given_settings: frozenset[str] = frozenset()  # the names of those that the caller chose
     sure_validation: bool = True  # false where rows that may be copies had to be left out
+    # As `judge`, by the test's own rule where that is another: against sampled negatives.
+    judge_as_tested: Callable[["Model"], np.ndarray] | None = None
 
     @property
     def is_scheduled(self) -> bool:

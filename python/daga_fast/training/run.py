@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..evaluation.metrics import intervals
 from ..evaluation.ranking import SELECTION
 from ..evaluation.report import report, validation
+from ..evaluation.sampled import SampledValidation
 from ..models import Model, Ranker, build, default_model, preset, settings_for
 from ..models.own import Choice, name_of
 from ..models.phases import Job
@@ -73,6 +74,8 @@ class Run:
             frozenset(self.settings),
             sure_validation=not data.has_doubtful_rows,
         )
+        if (negatives := data.protocol.negatives) is not None and not self.new_items_only:
+            job.judge_as_tested = SampledValidation(chosen_on, known, negatives)
         # The caller's random numbers stay as they were.
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)

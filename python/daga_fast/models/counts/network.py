@@ -10,7 +10,7 @@ from ...ops.counts import Network
 
 HIDDEN = 32
 _SPREAD, _GAIN = 0.15, 2.0
-_WHITE_SPREAD, _LEAST_VARIANCE = 0.6, 0.03
+_WHITE_SPREAD, _LEAST_VARIANCE = 0.6, 0.01
 
 
 class CountsNetwork(nn.Module):
