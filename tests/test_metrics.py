@@ -101,10 +101,11 @@ def test_sampled_validation_is_the_mean_over_drawn_negatives():
     scores = rng.normal(size=(len(data.groups), len(data.items)))
     index, lists = Index(data.known_before(1)), Lists.of([range(30)])
     validation = SampledValidation(data, index, lists)
-    had, wanted = Index(data.up_to(1)).visits, []
+    wanted = []
     for row, group in enumerate(validation.groups.ids):
-        negatives = rng.choice(np.delete(scores[group], had[group]), (2000, 30))
-        above = (negatives > scores[group, validation.targets[row], None, None]).sum(2)
+        negatives = rng.choice(scores[group], (2000, 30))
+        own = scores[group, validation.targets[row], None, None]
+        above = (negatives + rng.normal(0, 1e-9, negatives.shape) > own).sum(2)
         wanted.append(((above < 10) / np.log2(above + 2)).mean())
     assert np.std(wanted) > 0.1
     assert validation(Fixed(scores)) == pytest.approx(wanted, abs=0.025)

@@ -19,14 +19,13 @@ _DEPTH = 10  # of the NDCG that such benchmarks report
 
 
 class SampledValidation:
-    """A list holds as many `negatives` as the test's do, of the items that the group never had."""
+    """A list holds as many `negatives` as the test's do, drawn evenly from the catalogue."""
 
     def __init__(self, data: Dataset, index: Index, negatives: Lists) -> None:
         visits, self.index = data.up_to(VALIDATION).group_items, index
         self.groups, self.targets = cases_of(
             data, columns_of(visits[visits["split"] == VALIDATION])
         )
-        self.had = index.own_visits(self.groups).merged(self.targets)
         self.drawn = int(np.median(negatives.sizes)) if len(negatives) else 0
 
     @torch.no_grad()
@@ -38,9 +37,9 @@ class SampledValidation:
         scores, places = model.scores(self.index, self.groups), np.arange(_DEPTH)
         for block in row_blocks(len(values), self.index.items):
             for group, row in enumerate(scores.dense(block).cpu().numpy(), block.start):
-                others, own = np.sort(np.delete(row, self.had[group])), row[self.targets[group]]
+                others, own = np.sort(row), row[self.targets[group]]
                 below = (np.searchsorted(others, own) + np.searchsorted(others, own, "right")) / 2
-                beaten = (1 - below / max(len(others), 1))[:, None]  # by one negative
+                beaten = (1 - below / len(others))[:, None]  # by one negative
                 others_below = np.maximum(self.drawn - places, 0)
                 chances = binom(self.drawn, places) * beaten**places * (1 - beaten) ** others_below
                 values[group] = (chances @ (1 / np.log2(places + 2))).mean()
