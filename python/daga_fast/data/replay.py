@@ -11,18 +11,17 @@ import numpy as np
 from .additions import Additions, columns_of, rows_of
 from .dataset import Dataset
 from .index import Index
-from .io.times import DAY
+from .io.times import DAY, UNIX_SECONDS
 from .protocol import TRAIN
 
 _YEAR = 365 * DAY
-_UNIX_SECONDS = 1e8, 1e10  # 1973 to 2286
 
 
 def with_clock(data: Dataset) -> Dataset:
     """Ready to be replayed, if it was split by time. Plain numbers are taken for Unix time where
     they lie in its range, in any of its units. Otherwise the training events span a year."""
     first, last = data.up_to(TRAIN).time_span
-    low, high = _UNIX_SECONDS
+    low, high = UNIX_SECONDS
     units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if low <= first * unit and last * unit <= high]
     calendar = data.dates or bool(units) or not last > first
     return data.with_protocol(

@@ -1,6 +1,6 @@
 """Adam for tables of which a step touches few rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..runtime import backend_of, slow_calls
+from ..runtime.backend import Backend
 from ..runtime.gradients import Factored
 from .base import Optimizer
 from .row_step import CpuRowStep, GpuRowStep, RowState, RowStep, plain_step
@@ -25,7 +26,7 @@ class RowAdam(Optimizer):
         super().__init__(parameters, rate)
         self.epsilon, first = epsilon, self.parameters[0]
         backend = backend_of(first.device)
-        on_cpu: type[RowStep] = CpuRowStep
+        on_cpu: Callable[[Backend], RowStep] = CpuRowStep
         self._row_step = backend.choose(cpu=on_cpu, gpu=GpuRowStep)(backend)
         if first.is_cuda:  # a CUDA graph reads a tensor anew in each replay
             self.param_groups[0]["lr"] = first.new_full((), rate, dtype=torch.float32)

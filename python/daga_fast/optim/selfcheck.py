@@ -81,7 +81,7 @@ def sampled_errors(draw: Inputs, device: torch.device, dtype: torch.dtype) -> co
     batches = [(draw.ids(draw.rows + 1, draw.rows) - 1, draw.distinct_ids(37)) for _ in range(2)]
 
     def train(device: torch.device, bag: Callable, loss: Callable) -> list[list[Tensor]]:
-        weights = [t.to(device, copy=True).requires_grad_() for t in start]
+        weights = [torch.nn.Parameter(t.to(device, copy=True)) for t in start]
         (x, history, *table), lists = weights, OwnItems(*(t.to(device) for t in own))
         by_row = RowAdam(weights[1:], _RATE)
         rest = Adam(weights[:1], _RATE, epsilon=1.0, by_row=by_row)

@@ -10,7 +10,7 @@ from ..data import Groups, Index
 from ..data.contexts import context_code
 from ..data.ids import id_list, sample, text
 from ..data.io import key, read_table
-from ..data.io.times import iso_seconds, read_times
+from ..data.io.times import UNIX_SECONDS, iso_seconds, read_times
 from ..data.io.values import number
 from ..errors import InputError
 from ..models import Model
@@ -56,7 +56,7 @@ def request_time(value: object, index: Index) -> float | None:
         time, is_date = float(times.seconds[0]), times.dates
     if is_date and not index.protocol.calendar:
         raise InputError(f"the model's times are plain numbers, and {value!r} is a date")
-    if not is_date and index.dates and not 1e8 <= time <= 1e10:
+    if not is_date and index.dates and not UNIX_SECONDS[0] <= time <= UNIX_SECONDS[1]:
         raise InputError(f"the model's times are dates, and {value!r} is none; write 2024-05-17")
     return time / index.protocol.seconds_per_unit if is_date else time
 

@@ -18,6 +18,7 @@ from .texts import Texts
 from .values import readings
 
 DAY = 86400.0
+UNIX_SECONDS = 1e8, 1e10  # 1973 to 2286: a plain number in this range is taken for a date
 _EARLIEST = datetime.datetime(1900, 1, 3, tzinfo=datetime.UTC).timestamp()
 _LATEST = datetime.datetime(2099, 1, 1, tzinfo=datetime.UTC).timestamp()
 _SPELLINGS = 6  # formats that one column may mix, as dates with and without a time do
@@ -29,7 +30,7 @@ _DURATION = re.compile(
 # Time formats for dates that are written as numbers: the seconds in a unit, 1970-01-01 in that
 # unit, and the range in which such a date lies today.
 _COUNTS = {
-    "unix": (1.0, 0, (1e8, 1e10)),
+    "unix": (1.0, 0, UNIX_SECONDS),
     "unix-ms": (1e-3, 0, (1e11, 1e13)),
     "spreadsheet": (DAY, 25569, (32874, 54789)),
 }

@@ -6,6 +6,7 @@ of the event, or at one distance from it.
 
 import numpy as np
 
+from ..io.times import UNIX_SECONDS
 from .keys import DAY
 
 CLOSE = np.array([1, 5, 20, 60]) / (24 * 60)  # reaches, in days, that hold sure copies
@@ -20,10 +21,11 @@ _OFFSETS = 4  # constant offsets that one export may mix
 
 def day_length(times: np.ndarray, dates: bool) -> float:
     """Plain numbers may be Unix seconds or milliseconds. Others are taken to span a year."""
-    first, last = times.min(), times.max()
-    if dates or 1e8 < first <= last < 1e10:
+    first, last, (low, high) = times.min(), times.max(), UNIX_SECONDS
+    if dates or low < first <= last < high:
         return DAY
-    return 1000 * DAY if 1e11 < first <= last < 1e13 else float(last - first) / 365 or 1.0
+    in_milliseconds = 1000 * low < first <= last < 1000 * high
+    return 1000 * DAY if in_milliseconds else float(last - first) / 365 or 1.0
 
 
 def bunched(distances: np.ndarray, reach: float, count: int, factor: float = _BUNCHED) -> bool:
