@@ -35,7 +35,8 @@ class RowAdam(Optimizer):
     def step(self, closure: Any = None) -> Any:
         for table in self.parameters:
             if table.grad is not None:
-                slow_calls["row_adam"] += table.is_cuda  # it waits, so no graph may hold the step
+                if table.is_cuda:  # it waits for the device, so no CUDA graph may hold the step
+                    slow_calls["row_adam"] += 1
                 plain_step(self._advance(table), table.grad.coalesce())
 
     def takes(self, factored: Factored) -> bool:

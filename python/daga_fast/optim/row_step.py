@@ -45,7 +45,7 @@ def unpacked(moments: Tensor) -> tuple[Tensor, Tensor]:
 def plain_step(state: RowState, grad: Tensor) -> None:
     """`grad` is sparse and coalesced."""
     rows, values, step = grad.indices()[0], grad.values().float(), int(state.step)
-    gap = (step - state.updated[rows]).view(-1, *[1] * (values.dim() - 1))
+    gap = (step - state.updated[rows]).float().view(-1, *[1] * (values.dim() - 1))
     old_mean, old_square = unpacked(state.moments[rows])
     mean = old_mean * BETA1**gap + (1 - BETA1) * values
     square = old_square * BETA2**gap + (1 - BETA2) * values.square()
