@@ -22,7 +22,6 @@ from daga_fast.training.step import Step
 from . import machine
 from .report import fill
 
-SAMPLED = 8192
 BRIEF = {"pretrain_epochs": 1, "epochs": 2, "max_steps": 10, "evidence_steps": 10}
 GROUPS = 1000  # held out for validation, for the test, and asked for
 
@@ -45,7 +44,7 @@ def read(folder, times):
 
 def steps(folder, times):
     data, result = read(folder, times), {}
-    for name, sampled in (("sampled", SAMPLED), ("exact", 0)):
+    for name, sampled in (("sampled", "auto"), ("exact", 0)):
         model = DagaModel(data, DagaSettings(sampled_items=sampled, max_steps=7))
         phase = model.phases(Job(Index(data.up_to(0)), None))[-1]
         step = Step(phase.loss, phase.optimizers())
@@ -59,9 +58,9 @@ def steps(folder, times):
 
 
 def whole(folder, times):
-    """The default model with the sampled softmax, trained briefly and saved."""
+    """The default model with DAGA, trained briefly and saved."""
     data, loading = timed(lambda: read(folder, times))
-    model = Recommender("daga-plus", sampled_items=SAMPLED, **BRIEF).fit(data, out=folder / "model")
+    model = Recommender("daga-plus", **BRIEF).fit(data, out=folder / "model")
     rosters = [data.users.names[data.members[group]] for group in range(GROUPS)]
     model.recommend(rosters[0])  # builds the index
     return {
@@ -88,9 +87,8 @@ def extremes():
     }
     for name, rows in extra.items():
         tables[name] = pd.concat([tables[name], *map(pd.DataFrame, rows)])
-    settings = {"sampled_items": SAMPLED, **BRIEF}
     model, seconds = timed(
-        lambda: Recommender("daga-plus", **settings).fit(tables, held_out=[0.01] * 2)
+        lambda: Recommender("daga-plus", **BRIEF).fit(tables, held_out=[0.01] * 2)
     )
     model.recommend([2])
     asks = {

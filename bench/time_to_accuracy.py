@@ -29,8 +29,8 @@ from .report import fill
 from .tables import markdown, times
 
 EXACT = [plain.cross_entropy, plain.cross_entropy_split]
-# The preset's epochs of pre-training and primary training, and a schedule that stops sooner.
-SCHEDULES = [(20, 8), (16, 6)]
+# The preset's epochs of pre-training and primary training, and schedules that stop sooner.
+SCHEDULES = [(20, 8), (16, 6), (12, 5)]
 
 
 def seconds_of(run):
