@@ -106,7 +106,8 @@ def _nearest(
     """The owners most like the profile, until their lists hold `budget` items."""
     lengths = has.sum(1)
     similarity = has @ (profile / np.sqrt(1 + has.sum(0))) / np.sqrt(lengths.clip(1)) * ~skip
-    owners = np.argsort(-similarity, kind="stable")[: min(limit, budget // 3)]
+    # Rounded, or the last bit of a sum would decide between owners who are equally near.
+    owners = np.argsort(-similarity.astype(np.float32), kind="stable")[: min(limit, budget // 3)]
     owners = owners[
         (similarity[owners] > 0) & (lengths[owners].cumsum() - lengths[owners] < budget)
     ]
