@@ -135,6 +135,27 @@ def test_added_events_count_once_and_survive_saving(model, tmp_path):
     )
 
 
+def test_requests_between_untimed_events_answer_as_after_a_reload(tmp_path):
+    """Enough new items to outgrow the room of the tables that are kept by item."""
+    tables = {**town(users=600), "items": timed_town()["items"]}
+    model, rng = Recommender("counts", evidence_steps=30).fit(tables), np.random.default_rng(0)
+
+    def scores(model):
+        return model.recommend(["1", "5"], 999).set_index("item")["score"].sort_index()
+
+    before = scores(model)
+    for turn in range(60):
+        model.add({"items": [{"item": f"new {turn}", "city": "Oslo"}]})
+        for item in (f"new {rng.integers(turn + 1)}", rng.integers(240)):
+            model.add({"user_items": [{"user": rng.integers(600), "item": item}]})
+        model.add({"group_items": [{"group": rng.integers(50), "item": rng.integers(240)}]})
+        live = scores(model)
+        if turn % 20 == 19:
+            model.save(tmp_path, overwrite=True)
+            pd.testing.assert_series_equal(live, scores(Recommender.load(tmp_path)), atol=1e-5)
+    assert (live[before.index] != before).mean() > 0.25
+
+
 def test_a_removed_user_leaves_no_trace_in_the_folder(model, tmp_path):
     model.add({"user_items": frame("user item time", "secret-name 7 5")}).save(tmp_path)
     assert any(b"secret-name" in path.read_bytes() for path in tmp_path.iterdir())

@@ -10,6 +10,7 @@ from ..ops import counts
 from .additions import Columns, columns_of, rows_of
 from .dataset import Dataset
 from .groups import Groups
+from .item_tables import ItemTables
 from .lists import Lists
 
 MAX_MEMBERS = 1024  # of a group that are counted, evenly spaced
@@ -27,6 +28,7 @@ class Graph:
         self._protocol, self._contexts = data.protocol, len(data.contexts)
         self._has_recorders = "recorder" in data.group_items
         self._native = counts.Graph(timed=self.has_timeline)
+        self.by_item = ItemTables(self._native.popularity)
         self.grow(users=len(data.users), items=len(data.items), groups=len(data.groups))
         self.add_members(groups=data.members.owners(), users=data.members.items)
         self.place_items(np.arange(len(data.items)), data.item_columns)
@@ -35,6 +37,7 @@ class Graph:
 
     def grow(self, *, users: int, items: int, groups: int) -> None:
         self._native.grow(users=users, items=items, groups=groups)
+        self.by_item.grow(items)
 
     def add_members(self, *, groups: np.ndarray, users: np.ndarray) -> None:
         """Of groups that have no visits yet."""
@@ -71,6 +74,7 @@ class Graph:
             seconds=seconds,
             contexts=self._values(contexts_of(visits, self._contexts)),
         )
+        self.by_item.redo(visits["item"])
 
     def _values(self, contexts: np.ndarray | None) -> np.ndarray | None:
         """One numbering over all contexts, which a new value does not disturb."""

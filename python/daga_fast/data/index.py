@@ -157,8 +157,8 @@ class Index:
 
     @property
     def popularity(self) -> np.ndarray:
-        """[items, graph.POPULARITY]"""
-        return self.cached(_popularity)
+        """[items, graph.POPULARITY], which an `add` changes in place."""
+        return self.graph.by_item.of(np.asarray)
 
     @property
     def group_popularity(self) -> np.ndarray:
@@ -220,7 +220,3 @@ def _all_visits(index: Index) -> Lists:
 def _all_rated(index: Index) -> Lists:
     ratings, shape = index.data.group_ratings, (len(index.group_ids), index.items)
     return Lists.of_pairs(ratings["owner"].to_numpy(), ratings["item"].to_numpy(), shape)
-
-
-def _popularity(index: Index) -> np.ndarray:
-    return index.graph.popularity()

@@ -24,8 +24,10 @@ class NewItems:
     def placed(self, scores: LinearScores, index: Index, groups: Groups) -> LinearScores:
         """Each new item gets the highest score that any can have, and its own only if that is
         enough to be listed, which is seldom."""
-        is_new = index.cached(_is_new)
-        if not index.item_columns or is_new.all() or not is_new.any():
+        if not index.item_columns:
+            return scores
+        is_new = index.graph.by_item.of(_is_new)
+        if is_new.all() or not is_new.any():
             return scores
         bias = scores.bias.cpu().numpy()
         known = bias[~is_new]
@@ -54,5 +56,5 @@ def highest_score(known: float) -> float:
     return known * (1 + 2**0.5) / 2 + _ABOVE_USUAL  # the most that a mean and a deviation add up to
 
 
-def _is_new(index: Index) -> np.ndarray:
-    return owners_of(index.popularity) == 0
+def _is_new(popularity: np.ndarray) -> np.ndarray:
+    return owners_of(popularity) == 0

@@ -1,5 +1,6 @@
 """A small network over exact counts."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ...data import Dataset, Groups, Index, Lists
 from ...data.graph import POPULARITY, Graph, has_places, owners_of
+from ...data.item_tables import ItemRule
 from ...ops.counts import PLAIN_COUNTS, Counted, Network
 from ...optim import adam
 from ..interfaces import Explanation, Ranker
@@ -188,8 +190,8 @@ class Counts(Ranker):
 
     def _prior(self, index: Index) -> Tensor:
         if self.timed:
-            return index.cached(_prior_below_candidates, self.device)
-        return index.cached(_learned_prior, self.device, self._weights.prior)
+            return index.cached(_on_device, self.device, _below_candidates)
+        return index.cached(_on_device, self.device, _learned_prior, self._weights.prior)
 
 
 def _nearness(graph: Graph, near: tuple[float, float], items: np.ndarray) -> np.ndarray:
@@ -201,14 +203,15 @@ def _nearness(graph: Graph, near: tuple[float, float], items: np.ndarray) -> np.
     return np.float32(-1.5) * np.log1p(np.square(kilometres / np.float32(_WALK_KILOMETRES)))
 
 
-def _learned_prior(index: Index, device: torch.device, weights: tuple[float, ...]) -> Tensor:
-    popularity, (*slopes, bias) = torch.from_numpy(index.popularity), weights
-    prior = prior_inputs(popularity) @ popularity.new_tensor(slopes) + bias
-    return prior.masked_fill(torch.from_numpy(owners_of(index.popularity) == 0), COLD).to(device)
+def _on_device(index: Index, device: torch.device, rule: ItemRule, *arguments: Hashable) -> Tensor:
+    return torch.from_numpy(index.graph.by_item.of(rule, *arguments)).to(device)
 
 
-def _prior_below_candidates(index: Index, device: torch.device) -> Tensor:
-    return torch.from_numpy(_below_candidates(index.popularity)).to(device)
+def _learned_prior(popularity: np.ndarray, weights: tuple[float, ...]) -> np.ndarray:
+    """In float64, so that equal items tie whether they were scored together or apart."""
+    counts, (*slopes, bias) = torch.from_numpy(popularity).double(), weights
+    prior = (prior_inputs(counts) @ counts.new_tensor(slopes) + bias).float().numpy()
+    return np.where(owners_of(popularity) > 0, prior, np.float32(COLD))
 
 
 def _below_candidates(popularity: np.ndarray) -> np.ndarray:
