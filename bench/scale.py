@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,21 @@ GROUPS = 1000  # held out for validation, for the test, and asked for
 def timed(run):
     started = time.perf_counter()
     return run(), time.perf_counter() - started
+
+
+def live_costs(model, data):
+    """The medians, in ms, of adding one visit and of the request that follows it."""
+    rng = np.random.default_rng(0)
+
+    def add_and_ask(turn):
+        row = {"user": rng.choice(data.users.names), "item": rng.choice(data.items.names)}
+        if data.timed:
+            row["time"] = pd.Timestamp(data.time_span[1] + turn + 1, unit="s")
+        adding = timed(partial(model.add, {"user_items": pd.DataFrame([row])}))[1]
+        return adding, timed(partial(model.recommend, [row["user"]]))[1]
+
+    adding, asking = np.median(list(map(add_and_ask, range(200))), 0) * 1000
+    return {"`add` of one event, ms": round(adding, 2), "the next request, ms": round(asking, 1)}
 
 
 def write(folder, times):
@@ -71,6 +87,7 @@ def whole(folder, times):
             timed(lambda: model.recommend_many(rosters))[1], 2
         ),
         f"evaluate {2 * GROUPS} groups, s": round(timed(model.evaluate)[1], 1),
+        **live_costs(model, data),
         "peak memory, GB": round(
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 1
         ),

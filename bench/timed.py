@@ -3,19 +3,17 @@
 It rewrites the tables of those names in docs/accuracy.md and docs/scale.md.
 """
 
-import itertools
 import resource
 import sys
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from daga_fast import Recommender
 from daga_fast.data import generate, load
 
 from .report import fill
-from .scale import apart, timed
+from .scale import apart, live_costs, timed
 from .tables import markdown
 
 SEEDS = (0, 1, 2)
@@ -47,21 +45,11 @@ def one_size(times):
     data, loading = timed(partial(load, log))
     del log
     model, training = timed(lambda: Recommender("counts", evidence_steps=100).fit(data))
-    rng, later = np.random.default_rng(0), itertools.count(data.time_span[1] + 1)
-
-    def add_and_ask():
-        user, item = (rng.choice(ids.names) for ids in (data.users, data.items))
-        row = {"user": user, "item": item, "time": pd.Timestamp(next(later), unit="s")}
-        events = {"user_items": pd.DataFrame([row])}
-        return timed(lambda: model.add(events))[1], timed(lambda: model.recommend([user]))[1]
-
-    adding, asking = np.median([add_and_ask() for _ in range(200)], 0) * 1000
     return {
         "visits": f"{len(data.user_items) + len(data.group_items):,}",
         "load, s": f"{loading:.1f}",
         "`fit` of 100 steps, with its report, s": f"{training:.0f}",
-        "`add` of one event, ms": f"{adding:.2f}",
-        "the next request, ms": f"{asking:.1f}",
+        **{name: str(ms) for name, ms in live_costs(model, data).items()},
         "peak memory, GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f}",
     }
 
