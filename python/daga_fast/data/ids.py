@@ -140,7 +140,9 @@ def id_list(values: Any) -> list[str]:
         if isinstance(values, pd.DataFrame | pa.Table) or hasattr(values, "get_columns"):
             raise InputError("a table is no list of ids; give one of its columns")
         values = plain(values)
-        if isinstance(values, pd.Series | pd.Index):
+        if isinstance(values, np.ndarray | pd.Series | pd.Index) and values.dtype.kind in "iu":
+            values = values.tolist()  # Python's integers are spelled many times sooner
+        elif isinstance(values, pd.Series | pd.Index):
             values = values.array  # whose floats keep their width
         elif values is None:
             values = ()
