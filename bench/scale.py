@@ -34,12 +34,12 @@ def timed(run):
 
 def live_costs(model, data):
     """The medians, in ms, of adding one visit and of the request that follows it."""
-    rng = np.random.default_rng(0)
+    rng, newest = np.random.default_rng(0), data.time_span[1]
 
     def add_and_ask(turn):
         row = {"user": rng.choice(data.users.names), "item": rng.choice(data.items.names)}
         if data.timed:
-            row["time"] = pd.Timestamp(data.time_span[1] + turn + 1, unit="s")
+            row["time"] = pd.Timestamp(newest + turn + 1, unit="s")
         adding = timed(partial(model.add, {"user_items": pd.DataFrame([row])}))[1]
         return adding, timed(partial(model.recommend, [row["user"]]))[1]
 
@@ -73,6 +73,15 @@ def steps(folder, times):
     return result
 
 
+def peak_gigabytes():
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 1)
+
+
+def counts_alone(folder, times):
+    Recommender("counts", evidence_steps=BRIEF["evidence_steps"]).fit(read(folder, times))
+    return {"peak memory without DAGA, GB": peak_gigabytes()}
+
+
 def whole(folder, times):
     """The default model with DAGA, trained briefly and saved."""
     data, loading = timed(lambda: read(folder, times))
@@ -88,9 +97,7 @@ def whole(folder, times):
         ),
         f"evaluate {2 * GROUPS} groups, s": round(timed(model.evaluate)[1], 1),
         **live_costs(model, data),
-        "peak memory, GB": round(
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 1
-        ),
+        "peak memory, GB": peak_gigabytes(),
     }
 
 
@@ -130,7 +137,9 @@ def main():
     for times in map(int, sys.argv[1:] or (1, 10, 100)):
         with tempfile.TemporaryDirectory() as name:
             apart(write, Path(name), times)
-            columns[f"{times}x"] = apart(whole, Path(name), times) | apart(steps, Path(name), times)
+            columns[f"{times}x"] = {}
+            for measure in (whole, counts_alone, steps):
+                columns[f"{times}x"] |= apart(measure, Path(name), times)
         print(times, columns[f"{times}x"], flush=True)
     rows = [["", *columns], ["---", *["--:"] * len(columns)]]
     rows += [[name, *(f"{c[name]:,}" for c in columns.values())] for name in columns[f"{times}x"]]

@@ -3,7 +3,6 @@
 It rewrites the tables of those names in docs/accuracy.md and docs/scale.md.
 """
 
-import resource
 import sys
 from functools import partial
 
@@ -13,7 +12,7 @@ from daga_fast import Recommender
 from daga_fast.data import generate, load
 
 from .report import fill
-from .scale import apart, live_costs, timed
+from .scale import apart, live_costs, peak_gigabytes, timed
 from .tables import markdown
 
 SEEDS = (0, 1, 2)
@@ -50,7 +49,7 @@ def one_size(times):
         "load, s": f"{loading:.1f}",
         "`fit` of 100 steps, with its report, s": f"{training:.0f}",
         **{name: str(ms) for name, ms in live_costs(model, data).items()},
-        "peak memory, GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f}",
+        "peak memory, GB": str(peak_gigabytes()),
     }
 
 

@@ -87,7 +87,15 @@ def report(
     individuals = data.protocol.users_as_groups and not data.protocol.replayed
     if test and individuals and (made_up := synthetic.report(model.refitted(index), data, index)):
         test["synthetic_groups"] = made_up
+    if added := sum(int((getattr(data, name)["split"] == ADDED).sum()) for name in EVENT_TABLES):
+        result["notes"].append(
+            f"{added:,} events were added after training, and are no part of the test"
+        )
+        if not isinstance(model, Rater) and (later := as_test(data)) is not None:
+            metrics, details = HeldOut(later, TEST, index, new_items_only).report(model, ks)
+            result["details"]["added"] = {**metrics, **details}
     if test and data.has_doubtful_rows:
+        del index  # so that two are never held
         trusting, _ = judged(TEST, Index(data.with_doubtful_rows().known_before(TEST)))
         test["with_possible_copies"] = trusting
         shown = "rmse" if isinstance(model, Rater) else f"ndcg@{ks[len(ks) // 2]}"
@@ -96,13 +104,6 @@ def report(
                 "the metrics leave out rows that may be copies of held-out events; with those "
                 f"rows, test {shown} is {trusting[shown]:.3f}, not {result['test'][shown]:.3f}"
             )
-    if added := sum(int((getattr(data, name)["split"] == ADDED).sum()) for name in EVENT_TABLES):
-        result["notes"].append(
-            f"{added:,} events were added after training, and are no part of the test"
-        )
-        if not isinstance(model, Rater) and (later := as_test(data)) is not None:
-            metrics, details = HeldOut(later, TEST, index, new_items_only).report(model, ks)
-            result["details"]["added"] = {**metrics, **details}
     if test and not test["reliable"]:
         unit = "ratings" if isinstance(model, Rater) else "groups"
         result["notes"].append(

@@ -62,20 +62,7 @@ class Run:
         data = folder.inherit(data, options) if folder else data
         self._check_trainable(choice, settings, data)
         data = with_clock(warm.honestly_split(data) if warm else data)
-        index = Index(data.known_before(VALIDATION))
-        chosen_on = for_choosing(data)
-        known = index if chosen_on is data else Index(chosen_on.known_before(VALIDATION))
-        judge = validation(preset(choice).kind, chosen_on, known, self.new_items_only)
-        job = Job(
-            index,
-            judge,
-            self.seed,
-            self.new_items_only,
-            frozenset(self.settings),
-            sure_validation=not data.has_doubtful_rows,
-        )
-        if (negatives := data.protocol.negatives) is not None and not self.new_items_only:
-            job.judge_as_tested = SampledValidation(chosen_on, known, negatives)
+        job = self._job(choice, data)
         # The caller's random numbers stay as they were.
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
@@ -97,6 +84,7 @@ class Run:
         if may_fall_back and (winner := self._clear_winner(model, data, job)):
             notes += [f"{winner} clearly beats {name} on validation {SELECTION}, so it is served"]
             name, model = winner, build(winner, data, {}).to(self.device).eval()
+        del job, phases, checkpoint  # on large data, they hold as much as the report will
         metrics = {"model": name, **report(model, data, self.new_items_only)}
         metrics["notes"] += notes
         model = model.refitted(Index(data.servable()))
@@ -114,6 +102,22 @@ class Run:
         if folder:
             folder.finish(trained)
         return trained
+
+    def _job(self, choice: Choice, data: Dataset) -> Job:
+        index = Index(data.known_before(VALIDATION))
+        chosen_on = for_choosing(data)
+        known = index if chosen_on is data else Index(chosen_on.known_before(VALIDATION))
+        job = Job(
+            index,
+            validation(preset(choice).kind, chosen_on, known, self.new_items_only),
+            self.seed,
+            self.new_items_only,
+            frozenset(self.settings),
+            sure_validation=not data.has_doubtful_rows,
+        )
+        if (negatives := data.protocol.negatives) is not None and not self.new_items_only:
+            job.judge_as_tested = SampledValidation(chosen_on, known, negatives)
+        return job
 
     def _identity(
         self, choice: Choice, settings: Mapping[str, Any], data: Dataset, options: DataOptions

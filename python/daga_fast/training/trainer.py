@@ -68,6 +68,7 @@ class Trainer:
             descents = done.descents + isinstance(phase, Descent)
             self.progress = Progress(done.phase + 1, descents, history=done.history)
             self._best = {}
+            del phase  # and its data, before a generator prepares that of the next
         self.model.eval().zero_grad()
         return self.progress.history
 

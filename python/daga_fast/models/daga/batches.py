@@ -41,7 +41,8 @@ class Examples:
         keys, example = np.unique(groups * _PARTS + part, return_inverse=True)
         self.members = data.members.thinned(MAX_MEMBERS).take(keys // _PARTS)
         visited = Lists.of_pairs(example, items, (len(keys), index.items))
-        self.histories = index.histories
+        # Through an index that is then freed, as validation may need a graph of its own.
+        self.histories = Index(data).histories
         self.sources = self._sources(index, example) if data.protocol.joined_histories else None
         if new_items_only:
             visited = visited.keep(~self._visible(visited))
