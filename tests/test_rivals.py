@@ -81,7 +81,7 @@ def test_half_of_groupims_negatives_are_drawn_by_the_groups_items(data):
 
 
 def test_agree_trains_and_scores_by_the_papers_equations(data, monkeypatch):
-    model, index = scrambled("agree", data, user_batch_size=5, penalty=0.3), Index(data.up_to(0))
+    model, index = scrambled("agree", data, user_batch_size=5), Index(data.up_to(0))
     model.trained_users[:] = True
     batch = agree.Visits(index, model.settings).batches(np.random.default_rng(0), CPU)[0]
     layer = torch.cat([model.from_product.weight, model.from_chooser.weight], 1)
@@ -105,7 +105,7 @@ def test_agree_trains_and_scores_by_the_papers_equations(data, monkeypatch):
     alone = table(liking, model.users[batch.users], batch.user_items)
     want = sum(((t[:, :1] - t[:, 1:] - 1) ** 2).mean() for t in (together, alone))
     want += 0.3 * torch.cat([model.users, model.items, model.groups]).square().sum(1).mean()
-    assert_same_loss_and_gradients(model, model.loss(batch), want)
+    assert_same_loss_and_gradients(model, model.loss(batch, penalty=0.3), want)
 
     monkeypatch.setattr("daga_fast.models.scores.DENSE_SCORES", 4000)  # several blocks of items
     with torch.no_grad():

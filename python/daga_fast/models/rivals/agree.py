@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from ..scores import ComputedScores, row_blocks
 from .shared import extended, row_groups, with_new_items
 
 EMBEDDING_SPREAD = 0.1  # the standard deviation of a user's or an item's first values
+_RATE_OF_ONE_STEP = 0.11  # `auto` divides it by the root of an epoch's steps, as noise adds up so
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,11 @@ class AgreeSettings:
     width: Size = 32
     attention_width: Size = 16
     hidden_width: Size = 16
-    negatives: Size = 2
-    penalty: Amount = 1.0
+    negatives: Size = 5
+    penalty: Amount = 6.0
     batch_size: Size = 128
     user_batch_size: Count = 2048
-    learning_rate: Amount = 0.03
+    learning_rate: Amount | Literal["auto"] = "auto"
     epochs: Count = 12
     patience: Count = 4
     max_steps: Count = 0
@@ -106,7 +107,7 @@ class Agree(Ranker):
         choosers = pooled + _rows(self.groups, batch.groups)[:, None]
         return self.liking(choosers, items, self.from_item(items))
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch, *, penalty: float) -> Tensor:
         loss = _pairwise_regression(self.group_likings(batch))
         if len(batch.users):
             users, items = _rows(self.users, batch.users), _rows(self.items, batch.user_items)
@@ -115,17 +116,19 @@ class Agree(Ranker):
         # By the mean over all embeddings, since each one's share of the visits shrinks alike.
         tables = self.users, self.items, self.groups
         squares = sum(table.square().sum() for table in tables) / sum(map(len, tables))
-        return loss + self.settings.penalty * squares
+        return loss + penalty * squares
 
     def phases(self, job: Job) -> list[Descent]:
         s, visits = self.settings, Visits(job.index, self.settings)
+        auto_rate = _RATE_OF_ONE_STEP / visits.steps**0.5
+        rate = auto_rate if s.learning_rate == "auto" else s.learning_rate
         return [
             Descent(
                 "joint training",
                 s.epochs if len(visits.groups) else 0,
                 partial(visits.batches, device=self.device),
-                self.loss,
-                optimizers=lambda: [adam(self.parameters(), s.learning_rate)],
+                partial(self.loss, penalty=s.penalty / visits.steps),
+                optimizers=lambda: [adam(self.parameters(), rate)],
                 validate=lambda: job.validate(self),
                 patience=s.patience,
                 start=lambda: self._mark_trained(visits.people()),
@@ -206,6 +209,8 @@ class Visits:
         self.members = index.data.members.thinned(MAX_MEMBERS)
         self.groups, self.group_items = index.visits.owners(), index.visits.items
         self.users, self.user_items = index.histories.owners(), index.histories.items
+        steps = max(-(-len(self.groups) // settings.batch_size), MIN_STEPS)
+        self.steps = min(steps, settings.max_steps or steps)  # in an epoch
 
     def people(self) -> np.ndarray:
         """The users whom the batches may name."""
@@ -213,9 +218,7 @@ class Visits:
         return np.union1d(members, self.users) if self.settings.user_batch_size else members
 
     def batches(self, rng: np.random.Generator, device: torch.device) -> list[Batch]:
-        s = self.settings
-        steps = max(-(-len(self.groups) // s.batch_size), MIN_STEPS)
-        steps = min(steps, s.max_steps or steps)
+        s, steps = self.settings, self.steps
 
         def draw(count: int, size: int) -> np.ndarray:
             if not (size := min(size, count)):

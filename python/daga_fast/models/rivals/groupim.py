@@ -33,7 +33,7 @@ class GroupIMSettings:
     negatives: Count = 5
     member_weight: Amount = 0.1
     batch_size: Size = 256
-    learning_rate: Amount = 5e-3
+    learning_rate: Amount = 0.02
     pretrain_epochs: Count = 10
     epochs: Count = 10
     patience: Count = 3
