@@ -6,13 +6,11 @@ import re
 import sys
 import tomllib
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
 from .errors import InputError
-
-T = TypeVar("T")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
@@ -44,7 +42,7 @@ def checked(name: str, value: object, kind: Any) -> Any:
         raise InputError(f"{name} {cause}, not {repr(value)[:80]}") from None
 
 
-def changed(defaults: T, changes: Mapping[str, Any], *, unknown: str) -> T:
+def changed[T](defaults: T, changes: Mapping[str, Any], *, unknown: str) -> T:
     """A dataclass of settings with `changes`, each checked against its field's type.
 
     `unknown` starts the message for a name that is no field, as in "daga has no setting".

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from threading import RLock
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from .graph import POPULARITY, Graph, has_places
 from .groups import Groups
 from .lists import Lists
 
-T = TypeVar("T")
 _VISIT_TABLES = ("user_items", "group_items")
 
 
@@ -69,14 +68,14 @@ class Index:
                 self._graph = None
             return self.graph
 
-    def cached(self, build: Callable[..., T], *arguments: Hashable) -> T:
+    def cached[T](self, build: Callable[..., T], *arguments: Hashable) -> T:
         """`build(self, *arguments)`, kept until the next `add` or a call with other arguments."""
         kept = self._cache.get(build)
         if kept is None or kept[0] != arguments:
             kept = self._cache[build] = arguments, build(self, *arguments)
         return kept[1]
 
-    def cached_by_catalog(self, build: Callable[["Index"], T]) -> T:
+    def cached_by_catalog[T](self, build: Callable[["Index"], T]) -> T:
         """`build(self)`, kept until an `add` brings items or their details."""
         if build not in self._catalog_cache:
             self._catalog_cache[build] = build(self)

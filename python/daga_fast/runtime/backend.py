@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
-T = TypeVar("T")
-
 # A named tuple's fields are read by name, as the keywords are. See csrc/shared/arguments.h.
-Argument: TypeAlias = Tensor | float | str | Sequence[object] | None
+type Argument = Tensor | float | str | Sequence[object] | None
 
 
 class Backend(ABC):
@@ -19,7 +16,7 @@ class Backend(ABC):
     device: torch.device
 
     @abstractmethod
-    def choose(self, *, cpu: T, gpu: T) -> T:
+    def choose[T](self, *, cpu: T, gpu: T) -> T:
         """This device's one of two implementations."""
 
     @abstractmethod

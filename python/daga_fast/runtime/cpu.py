@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from .backend import Argument, Backend, T
+from .backend import Argument, Backend
 from .faults import Fault
 
 
@@ -27,7 +27,7 @@ class CpuBackend(Backend):
     def instruction_sets() -> list[str]:
         return importlib.import_module("daga_fast._cpu_baseline").instruction_sets()
 
-    def choose(self, *, cpu: T, gpu: T) -> T:
+    def choose[T](self, *, cpu: T, gpu: T) -> T:
         return cpu
 
     def describe(self, op: str) -> str:

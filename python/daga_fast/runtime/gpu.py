@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import toolchain, torch_private
-from .backend import Argument, Backend, T
+from .backend import Argument, Backend
 from .faults import Fault
 
 # What each public op's GPU kernels are written in.
@@ -114,7 +114,7 @@ class GpuBackend(Backend):
         finally:
             self._checking_thread = None
 
-    def choose(self, *, cpu: T, gpu: T) -> T:
+    def choose[T](self, *, cpu: T, gpu: T) -> T:
         return gpu
 
     def describe(self, op: str) -> str:

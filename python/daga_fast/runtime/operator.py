@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,13 +14,9 @@ from .cpu import CpuBackend
 from .gpu import GpuBackend
 from .gradients import Factored, Gradients
 
-B = TypeVar("B", bound=Backend)
-In = TypeVar("In", bound=NamedTuple)
-Out = TypeVar("Out", bound=NamedTuple)
-
 
 @dataclass(frozen=True)
-class Kernels(Generic[B, In, Out]):
+class Kernels[B: Backend, In: NamedTuple, Out: NamedTuple]:
     """An op on one kind of device.
 
     `allocate` makes the outputs, which is all that tracing needs, and `forward` fills them.
@@ -33,7 +29,7 @@ class Kernels(Generic[B, In, Out]):
     backward: Callable[[B, In, Out, dict[str, Tensor]], Gradients]
 
 
-class Operator(Generic[In, Out]):
+class Operator[In: NamedTuple, Out: NamedTuple]:
     """A differentiable op from one named tuple to another. Its first input is a tensor, whose
     device decides which kernels run."""
 

@@ -3,14 +3,11 @@
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., object])
 
 ORDINARY = Tensor, torch.nn.Parameter  # the types that are no stand-in for a tensor
 
@@ -48,7 +45,7 @@ def direct_apply(function: Any) -> Callable[..., tuple[Tensor, ...]]:
     return super(torch.autograd.Function, function).apply
 
 
-def constant_while_tracing(function: F) -> F:
+def constant_while_tracing[F: Callable[..., object]](function: F) -> F:
     """`torch.compiler.assume_constant_result`, whose import would add a second to ours.
     torch.compile runs such a function while it traces, so that compiled code warns too."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
@@ -60,7 +57,7 @@ def exporting_to_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
-def untraced(function: Callable[[], T]) -> T:
+def untraced[T](function: Callable[[], T]) -> T:
     """Runs `function` on real tensors, whatever its caller is under. Tracing, fake tensors,
     torch.func, autocast and grad mode are all state of a thread, so a new thread has none."""
     with ThreadPoolExecutor(1) as thread:

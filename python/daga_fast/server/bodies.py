@@ -1,6 +1,6 @@
 """The JSON that the routes take and give. The OpenAPI document is made from these types."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -9,7 +9,6 @@ from ..serving.filters import Filters
 from ..serving.query import Query
 from ..serving.requests import Request
 
-T = TypeVar("T")
 Id = str | int | float
 Tables = dict[str, list[dict[str, Any]]]
 
@@ -100,7 +99,7 @@ class Error(msgspec.Struct):
     error: str
 
 
-def decoded(body: bytes, kind: type[T]) -> T:
+def decoded[T](body: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.ValidationError as error:

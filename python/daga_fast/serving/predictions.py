@@ -59,7 +59,7 @@ def predict(
     remarks = {i: f"unknown members: {sample(ids)}" for i, ids in found.unknown.items()}
     remarks |= found.errors
     for row in np.flatnonzero(np.isin(group, list(remarks))):
-        notes[row].append(remarks[group[row]])
+        notes[row].append(remarks[int(group[row])])
     codes = {"item": items, **dict(zip(data.contexts, rows.contexts.T, strict=True))}
     for name, cells in (records.ids | records.contexts).items():
         shown[name] = cells.tolist()

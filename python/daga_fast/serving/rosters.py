@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ from ..data.records import people
 from ..errors import InputError
 from .requests import Request
 
-Requests: TypeAlias = TableSource | Mapping[object, Iterable[object]] | Iterable[Iterable[object]]
+type Requests = TableSource | Mapping[object, Iterable[object]] | Iterable[Iterable[object]]
 
 
 def read_requests(

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 from filelock import FileLock
@@ -35,7 +35,6 @@ _OLD_PARTIAL = re.compile(
 
 Tensors = dict[str, Tensor]
 Manifest = dict[str, Any]
-T = TypeVar("T")
 
 
 def manifest(folder: Path, name: str) -> Manifest:
@@ -167,7 +166,7 @@ def sweep(folder: Path) -> None:
     sync(folder)
 
 
-def steadily(folder: Path, name: str, reading: Callable[[], T]) -> T:
+def steadily[T](folder: Path, name: str, reading: Callable[[], T]) -> T:
     """`reading()`, again if it failed because a writer replaced the manifest meanwhile."""
     while True:
         before = stamp(folder, name)

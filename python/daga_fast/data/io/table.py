@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,11 @@ from .texts import Texts
 from .values import NOT_GIVEN, cell_fault, id_key, key, label, listed, readings, sample, spelling
 
 # A file or a folder of parts; a pandas, Arrow or polars table; rows as dicts; columns by name.
-TableSource: TypeAlias = (
+type TableSource = (
     str | Path | pd.DataFrame | pa.Table | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 )
 # Python's own values, for a short or a mixed column, or else Arrow's.
-Cells: TypeAlias = list | pa.ChunkedArray
+type Cells = list | pa.ChunkedArray
 
 _USUAL_NAMES = {
     **{

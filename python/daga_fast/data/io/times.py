@@ -90,8 +90,8 @@ def read_times(table: Table, column: str, time_format: str | None) -> Times:
         cells = Texts.of((days.array() + " " + cells.array()).tolist())
     if time_format:
         seconds = _formatted(pd.Series(cells.values), time_format)
-        rest = np.flatnonzero(np.isnan(seconds))
-        seconds[rest] = [iso_seconds(cells.values[i]) for i in rest]
+        unread = np.flatnonzero(np.isnan(seconds))
+        seconds[unread] = [iso_seconds(cells.values[i]) for i in unread]
     else:
         seconds = np.array([iso_seconds(value) for value in cells.values])
     if not (rest := np.isnan(seconds)).any():
@@ -100,7 +100,7 @@ def read_times(table: Table, column: str, time_format: str | None) -> Times:
         spelled = pd.Series(cells.values)[rest]
         month_first, day_first = (_guessed(spelled, day_first) for day_first in (False, True))
         seconds[rest] = min(month_first, day_first, key=lambda found: np.isnan(found).sum())
-        if not np.isnan([month_first, day_first]).any():
+        if not np.isnan(month_first + day_first).any():
             rest[rest] = month_first != day_first
             table.check(
                 rest[cells.codes],

@@ -91,5 +91,5 @@ def _at_an_offset(lags: np.ndarray, count: int) -> np.ndarray:
     offset, hour = values[counts.argmax()], 1.001 / 24  # an hour, for summer time
     near, mirror = np.abs(lags - offset) <= hour, np.abs(lags + offset) <= hour
     alike = ~near & (np.abs(lags - offset) <= abs(offset))
-    rivals = max(_BUNCHED * np.count_nonzero(mirror), 2 * np.count_nonzero(alike), _FEW)
+    rivals = max(_BUNCHED * int(mirror.sum()), 2 * int(alike.sum()), _FEW)
     return near if counts.max() >= max(rivals, _RARE * count) else none

@@ -53,7 +53,7 @@ class Returns:
         rate = max(company.found - company.by_chance, 0) / max(company.offered, 1)
         # Only one member of a group may have chosen an item that all of them then had.
         size = len(self.attended) / max(self.visits, 1)
-        noise = 3 * np.sqrt(2 * alone.by_chance + 10)
+        noise = 3 * (2 * alone.by_chance + 10) ** 0.5
         return alone.found - alone.by_chance > 2 * size * rate * alone.offered + noise
 
     def share_to_keep(self, left_out: np.ndarray, keepable: np.ndarray) -> float:

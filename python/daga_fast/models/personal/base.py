@@ -75,7 +75,7 @@ class Individuals(Ranker):
     def refitted(self, index: Index) -> Self:
         everyone = Profiles.of_everyone(index, self.scale)
         histories = self.histories(everyone.thinned())
-        totals = np.bincount(histories.items, np.square(histories.values), index.items)  # type: ignore[arg-type]
+        totals = np.bincount(histories.items, np.asarray(histories.values) ** 2, index.items)
         if np.allclose(totals, self.spectrum.get(index.items).totals.numpy(), rtol=0, atol=0.01):
             return self
         model = copy.deepcopy(self, {id(self.spectrum): StoredSpectrum().to(self.device)})

@@ -123,7 +123,7 @@ class Evidence:
         column = {name: found[:, :, i] for i, name in enumerate(NAMES)}
 
         def own(values: np.ndarray) -> np.ndarray:
-            return np.append(values, 0)[entries]
+            return np.append(values, np.float64(0))[entries]
 
         column["has_had"][:] = entries >= 0
         column["own_visits"][:] = own(np.log(profiles.visits))

@@ -156,7 +156,8 @@ class Personal(Individuals):
         expected = torch.from_numpy(likeness.predicted(likeness.weights(roots), likeness.new))
         unit = torch.from_numpy(best) / 100
         found = (nn.functional.softplus((expected / unit).clamp(min=-20)) * unit).square()
-        chances[:, likeness.new] = chances[:, likeness.new].maximum(found)
+        new = torch.from_numpy(likeness.new)
+        chances[:, new] = chances[:, new].maximum(found)
 
     def phases(self, job: Job) -> Iterator[Phase]:
         yield Fit("spectrum", lambda: self._fit(job))

@@ -41,7 +41,7 @@ def allocate(backend: CpuBackend, inputs: Inputs) -> Outputs:
     words = inputs.weight.shape[0] * ((rows + per_vector - 1) // per_vector * backend.lanes)
     # 1 or 0, with no comparison, which would tie an exported program to one side of it.
     fits = torch.sym_min(catalog.SCRATCH_BYTES // 4 // torch.sym_max(words, 1), 1)
-    return outputs_of(x, exps=words * fits, slopes=rows)
+    return outputs_of(x, exps=words * fits, slopes=rows)  # type: ignore[arg-type]
 
 
 def forward(backend: CpuBackend, inputs: Inputs, outputs: Outputs) -> None:
